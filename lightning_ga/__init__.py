@@ -1,0 +1,43 @@
+"""Train neural networks by evolution plus short bursts of gradient descent."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lightning_ga.api import check as check
+    from lightning_ga.api import evolve as evolve
+    from lightning_ga.api import resume as resume
+    from lightning_ga.api import sync as sync
+    from lightning_ga.core.callbacks import Callback as Callback
+    from lightning_ga.core.errors import InputError as InputError
+    from lightning_ga.core.errors import RunError as RunError
+    from lightning_ga.core.records import Candidate as Candidate
+    from lightning_ga.core.records import Individual as Individual
+    from lightning_ga.core.records import Population as Population
+    from lightning_ga.methods.base import Context as Context
+    from lightning_ga.run import Run as Run
+    from lightning_ga.run import load as load
+
+# Imported on first use, so that the command line starts without torch.
+_EXPORTS = {
+    "api": ("check", "evolve", "resume", "sync"),
+    "core.callbacks": ("Callback",),
+    "core.errors": ("InputError", "RunError"),
+    "core.records": ("Candidate", "Individual", "Population"),
+    "methods.base": ("Context",),
+    "run": ("Run", "load"),
+}
+__all__ = [name for names in _EXPORTS.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    if name == "zoo":
+        return importlib.import_module(f"{__name__}.zoo")
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

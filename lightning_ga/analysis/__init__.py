@@ -1,0 +1,1 @@
+"""Tables, plots and the report. They read run folders and nothing else."""

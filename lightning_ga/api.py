@@ -1,0 +1,172 @@
+"""The Python interface. The command line is a thin layer on it."""
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from lightning_ga.config import identity, yaml_text
+from lightning_ga.config.schema import Config
+from lightning_ga.config.sources import Sources
+from lightning_ga.core.callbacks import Callback
+from lightning_ga.core.errors import InputError, RunError
+from lightning_ga.core.secrets import redact
+from lightning_ga.core.signals import Signals
+from lightning_ga.core.work import Survey
+from lightning_ga.driver import Driver, finish_tracking, start_executor, start_tracker, with_threads
+from lightning_ga.run import Run, load
+from lightning_ga.storage.files import write_text
+from lightning_ga.storage.folder import RunFolder
+from lightning_ga.terminal import Terminal
+
+Files = str | Path | Sequence[str | Path]
+
+
+def evolve(
+    model_factory: Any = None,
+    datamodule: Any = None,
+    *,
+    config: Files = (),
+    overrides: Sequence[str] = (),
+    out: str | Path | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """Evolve a model, and return the finished run.
+
+    Args:
+        model_factory: A LightningModule class, or a function that returns a new module. Given a module
+            itself, every individual starts from a copy of it.
+        datamodule: A LightningDataModule, a function that returns one, a DataLoader, or a tuple of
+            (train, val, test) loaders. None if the module has its own loaders.
+        config: YAML files or shipped configs. Later ones override earlier ones.
+        overrides: Lines of `key.path=value`, which override everything else.
+        out: The run's folder; by default a new one under `mlruns/`.
+        progress: Whether to show progress on stderr.
+        settings: Any key of a config, such as `method={"population": 6}` or `stop={"generations": 5}`.
+    """
+    files = _listed(config)
+    with (
+        Signals() as signals,
+        _configured(files, overrides, _with_code(settings, model_factory, datamodule), progress) as (
+            resolved,
+            view,
+        ),
+    ):
+        name = Path(files[0]).stem if files else resolved.model.name.strip("<>")
+        folder = RunFolder(Path(out).expanduser()) if out else _new_folder(name)
+        plain = resolved.as_plain()
+        with folder.created(
+            yaml_text.dump(plain),
+            bool(out) and folder.path.exists(),
+            name=folder.path.name,
+            settings=redact(plain),
+        ):
+            Driver(resolved, folder, [view], signals).run()
+    return load(folder.path, resolved.model, resolved.data)
+
+
+def resume(folder: str | Path, *, overrides: Sequence[str] = (), progress: bool = True, **settings: Any) -> Run:
+    """Go on with a stopped run, or extend a finished one with a larger `stop`.
+
+    Whatever `evolve` was given as a Python object is given again, as in `model=...` and `data=...`.
+    """
+    run = RunFolder.existing(Path(folder).expanduser())
+    with (
+        Signals() as signals,
+        run.locked(),
+        _configured([run.config], overrides, settings, progress) as (config, view),
+    ):
+        plain = config.as_plain()
+        identity.require_same(run.manifest()["settings"], redact(plain))
+        Driver(config, run, [view], signals).run(lambda: write_text(run.config, yaml_text.dump(plain), durable=True))
+    return load(run.path, config.model, config.data)
+
+
+def check(
+    model_factory: Any = None,
+    datamodule: Any = None,
+    *,
+    config: Files = (),
+    overrides: Sequence[str] = (),
+    **settings: Any,
+) -> Survey:
+    """Build everything as `evolve` would, train two steps, try the scoring, and return what was found."""
+    arguments = _with_code(settings, model_factory, datamodule)
+    with (
+        Signals(),
+        _configured(_listed(config), [*overrides, "executor.name=serial", "executor.workers=1"], arguments, True) as (
+            resolved,
+            view,
+        ),
+    ):
+        resolved.build_callbacks()
+        executor, problem = start_executor(resolved, view.on_notice)
+        with closing(executor):
+            survey = executor.open(problem)
+        for notice in survey.notices:
+            view.on_notice(notice)
+    return survey
+
+
+def sync(folder: str | Path, *, overrides: Sequence[str] = (), progress: bool = True) -> Run:
+    """Deliver to MLflow whatever it lacks of a run. Nothing is trained."""
+    run = RunFolder.existing(Path(folder).expanduser())
+    with (
+        Signals() as signals,
+        run.locked(),
+        _configured([run.config], overrides, {}, progress) as (config, view),
+        closing(start_tracker(config, run, view.on_notice)) as tracker,
+    ):
+        result = run.result()
+        # We hold the lock, so a run that never ended was killed.
+        if not finish_tracking(tracker, config, run, result.get("stop_reason") or "interrupted", signals):
+            raise RunError("MLflow did not take the whole run.")
+        run.write_result(result | {"mlflow_run_id": tracker.run_id})
+    return load(run.path)
+
+
+def _listed(files: Files) -> list[str | Path]:
+    return [files] if isinstance(files, str | Path) else list(files)
+
+
+def _with_code(settings: dict[str, Any], model: Any, data: Any) -> dict[str, Any]:
+    return settings | {key: value for key, value in (("model", model), ("data", data)) if value is not None}
+
+
+@contextmanager
+def _configured(
+    files: Sequence[str | Path], overrides: Sequence[str], settings: dict[str, Any], progress: bool
+) -> Iterator[tuple[Config, Callback]]:
+    """The checked config and a view. A later complaint about a key also gets the name of that key's file."""
+    sources = Sources()
+    for each in files:
+        sources.add_file(each)
+    sources.add_arguments(settings)
+    for text in overrides:
+        sources.add_override(text)
+    config = sources.config()
+    with closing(Terminal(quiet=not progress)) as view:
+        for notice in sources.notices:
+            view.on_notice(notice)
+        try:
+            yield with_threads(config), view
+        except InputError as error:
+            raise InputError(sources.locate(str(error))) from None
+
+
+def _new_folder(name: str) -> RunFolder:
+    """A folder that no other process can have chosen too."""
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for number in itertools.count(1):
+        path = Path("mlruns") / (stem if number == 1 else f"{stem}-{number}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise InputError(f"Cannot make {path}: {error.strerror}. Choose a folder with --out.") from None
+        break
+    return RunFolder(path)

@@ -1,0 +1,160 @@
+"""The command line. Each command imports what it needs, so that --help is instant."""
+
+import json
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from lightning_ga.core.errors import InputError, RunError, WorkerTraceback, suggest
+
+if TYPE_CHECKING:
+    from lightning_ga.run import Run
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        sys.path.insert(0, str(Path.cwd()))  # For class paths into the user's own files.
+        try:
+            return super().invoke(ctx)
+        except (InputError, RunError) as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(2 if isinstance(error, InputError) else 1)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+        except Exception as error:
+            if not isinstance(error.__cause__, WorkerTraceback):
+                raise
+            # The worker's traceback leads into the user's code; the driver's would only bury it.
+            click.echo(str(error.__cause__), err=True, nl=False)
+            ctx.exit(1)
+
+
+_config = click.option(
+    "--config",
+    "-c",
+    multiple=True,
+    required=True,
+    metavar="FILE",
+    help="A YAML file or a shipped config. Later ones override earlier ones.",
+)
+_set = click.option("--set", "overrides", multiple=True, metavar="KEY.PATH=VALUE", help="Override one setting.")
+_json = click.option("--json", "as_json", is_flag=True, help="Print result.json to stdout.")
+_folder = click.argument("folder", type=click.Path(path_type=Path))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="lightning-ga")
+def main() -> None:
+    """Train neural networks by evolution plus short bursts of gradient descent.
+
+    Try: lightning-ga fit --config quickstart.yaml
+    """
+
+
+@main.command()
+@_config
+@_set
+@click.option("--out", type=click.Path(path_type=Path), help="The run's folder. Default: a new one under mlruns/.")
+@_json
+def fit(config: tuple[str, ...], overrides: tuple[str, ...], out: Path | None, as_json: bool) -> None:
+    """Evolve a model."""
+    from lightning_ga import api
+
+    _run(lambda: api.evolve(config=config, overrides=overrides, out=out), as_json)
+
+
+@main.command()
+@_folder
+@_set
+@_json
+def resume(folder: Path, overrides: tuple[str, ...], as_json: bool) -> None:
+    """Go on with a stopped run, or extend a finished one."""
+    from lightning_ga import api
+
+    _run(lambda: api.resume(folder, overrides=overrides), as_json)
+
+
+def _run(work: Callable[[], "Run"], as_json: bool) -> None:
+    with redirect_stdout(sys.stderr):  # Whatever the user's code prints.
+        run = work()
+    if as_json:
+        click.echo(json.dumps(run.result, indent=2))
+
+
+@main.command()
+@_config
+@_set
+def check(config: tuple[str, ...], overrides: tuple[str, ...]) -> None:
+    """Build everything, train two steps, and list the layers that will evolve."""
+    from lightning_ga import api
+
+    survey = api.check(config=config, overrides=overrides)
+    rows = [("Layer", "Kind", "Units", "Tensors")]
+    rows += [
+        (
+            each.name,
+            each.kind,
+            str(each.units),
+            ", ".join(key.removeprefix(f"{each.name}.") for key in each.owners),
+        )
+        for each in survey.layers
+    ]
+    widths = [max(len(row[column]) for row in rows) for column in range(3)]
+    for name, kind, units, tensors in rows:
+        click.echo(f"{name:<{widths[0]}}  {kind:<{widths[1]}}  {units:>{widths[2]}}  {tensors}")
+    if survey.untouched:
+        more = f" and {len(survey.untouched) - 8} more" if len(survey.untouched) > 8 else ""
+        click.echo(f"Never crossed or mutated: {', '.join(survey.untouched[:8])}{more}")
+    click.echo(f"Classification error: {'recorded' if survey.classifier else 'does not apply'}")
+    click.echo("Two steps and the scoring ran. Ready to fit.")
+
+
+@main.command()
+@_folder
+@_set
+def sync(folder: Path, overrides: tuple[str, ...]) -> None:
+    """Deliver to MLflow whatever it lacks of a run."""
+    from lightning_ga import api
+
+    click.echo(f"MLflow has the whole run: {api.sync(folder, overrides=overrides).result['mlflow_run_id']}")
+
+
+@main.command()
+@_folder
+def report(folder: Path) -> None:
+    """Rebuild a run's report.html."""
+    from lightning_ga.analysis.report import write_report
+    from lightning_ga.storage.folder import RunFolder
+
+    run = RunFolder.existing(folder)
+    write_report(run)
+    click.echo(run.report)
+
+
+@main.command()
+@click.argument("name", required=False)
+def configs(name: str | None) -> None:
+    """List the shipped configs, or print one to start from."""
+    from lightning_ga.config import shipped
+
+    if name is None:
+        for each, text in shipped.catalogue().items():
+            click.echo(f"{each:<19}{text.splitlines()[0].removeprefix('# ')}")
+    elif (found := shipped.find(name)) is None:
+        raise InputError(f"No shipped config '{name}'. {suggest(name, shipped.catalogue())}")
+    else:
+        click.echo(found.encode(), nl=False)  # UTF-8 whatever the console's encoding: it is usually redirected.
+
+
+@main.command()
+@click.option("--port", default=5000, type=click.IntRange(1, 65535), show_default=True)
+@click.option("--uri", help="The MLflow store. Default: $MLFLOW_TRACKING_URI, else ./mlflow.db.")
+def ui(port: int, uri: str | None) -> None:
+    """Serve the MLflow UI for this folder's runs, on loopback."""
+    from lightning_ga.tracking.ui import serve
+
+    serve(uri, port, click.echo)

@@ -1,0 +1,1 @@
+"""From YAML files, overrides and Python arguments to one checked Config."""

@@ -1,0 +1,74 @@
+"""YAML as people expect it: `1e-3` is a number, `010` is ten, and a repeated key is an error."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from lightning_ga.core.errors import InputError
+
+_TAG = "tag:yaml.org,2002:"
+_INT = re.compile(r"[-+]?[0-9][0-9_]*$")
+_FLOAT = re.compile(r"[-+]?(([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?|\.(inf|Inf|INF|nan|NaN|NAN))$")
+_MOST_VALUES = 100_000
+
+
+class _Loader(yaml.SafeLoader):
+    pass
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+_Loader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if tag.removeprefix(_TAG) not in ("int", "float", "timestamp")]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+for _kind in (_Loader, _Dumper):
+    _kind.add_implicit_resolver(f"{_TAG}int", _INT, list("-+0123456789"))
+    _kind.add_implicit_resolver(f"{_TAG}float", _FLOAT, list("-+.0123456789"))
+_Loader.add_constructor(f"{_TAG}int", lambda _, node: int(node.value.replace("_", "")))
+
+
+def parse(content: bytes | str, source: str) -> tuple[Any, dict[str, int]]:
+    """The value, and the line of each dotted key."""
+    try:
+        loader = _Loader(content)
+        node = loader.get_single_node()
+        lines = {}
+        for count, (key, line) in enumerate(_keys(node, "", source)):
+            if count > _MOST_VALUES:
+                raise InputError(f"{source}: over {_MOST_VALUES:,} values, counting what aliases repeat.")
+            lines[key] = line
+        return node and loader.construct_document(node), lines
+    except yaml.reader.ReaderError as error:
+        raise InputError(f"{source}: not UTF-8 or UTF-16 text, at byte {error.position}. Save it as UTF-8.") from None
+    except yaml.MarkedYAMLError as error:
+        place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        problem = ", ".join(filter(None, (error.context, error.problem)))
+        raise InputError(f"{source}{place}: not valid YAML: {problem}.{hint}") from None
+    except RecursionError:
+        raise InputError(f"{source}: a value contains itself.") from None
+
+
+def _keys(node: yaml.Node | None, prefix: str, source: str) -> Iterator[tuple[str, int]]:
+    if isinstance(node, yaml.MappingNode):
+        children = [(str(key.value), key.start_mark.line + 1, value) for key, value in node.value]
+    elif isinstance(node, yaml.SequenceNode):
+        children = [(str(index), value.start_mark.line + 1, value) for index, value in enumerate(node.value)]
+    else:
+        return
+    seen: dict[str, int] = {}
+    for name, line, value in children:
+        if name in seen:
+            raise InputError(f"{source}, line {line}: {prefix}{name}: duplicate key, first given on line {seen[name]}.")
+        seen[name] = line
+        yield f"{prefix}{name}", line
+        yield from _keys(value, f"{prefix}{name}.", source)
+
+
+def dump(value: Any) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

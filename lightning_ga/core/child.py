@@ -1,0 +1,160 @@
+"""An object that lives in a process of its own, which dies with this one.
+
+`multiprocessing` does not serve: it runs the user's script again unless that has a main guard, and its
+children get the terminal's Ctrl-C while they are still importing.
+"""
+
+import contextlib
+import gc
+import importlib
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from typing import IO, Any
+
+import cloudpickle
+
+from lightning_ga.core.errors import WorkerTraceback
+
+_START = (
+    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
+    "from lightning_ga.core.child import serve; serve(sys.argv[1])"
+)
+
+
+class ChildLost(Exception):
+    """The process ended before it answered."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(f"killed by signal {-status}" if status < 0 else f"exited with status {status}")
+        self.status = status
+
+
+class Child:
+    """Starts a process that makes an instance of `class_path`, and calls that instance's methods."""
+
+    def __init__(self, class_path: str, environment: Mapping[str, str]) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START, class_path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, **environment},
+            start_new_session=True,
+        )
+        assert self._process.stdin
+        assert self._process.stdout
+        self._requests, self._replies = self._process.stdin, self._process.stdout
+        self._started = False
+        _send(self._requests, sys.path)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def call(self, method: str, *args: Any, progress: Callable[[Any], None] | None = None) -> Any:
+        """Call a method and wait. With `progress`, the method gets a function that calls it, as last argument."""
+        request = cloudpickle.dumps((method, args, progress is not None))
+        try:
+            if not self._started:
+                self._started = pickle.load(self._replies)
+            _send(self._requests, request)
+            del request
+            while (reply := pickle.load(self._replies))[0] == "progress":
+                assert progress
+                progress(reply[1])
+        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+            self.kill()
+            raise ChildLost(self._process.returncode) from None
+        value = pickle.loads(reply[1])
+        if reply[0] == "error":
+            raise value from WorkerTraceback(reply[2])
+        return value
+
+    def kill(self) -> None:
+        """End the process and whatever it started. Safe to repeat, and while a call is waiting."""
+        if not self._requests.closed:
+            _kill_group(self.pid)
+        self._process.wait()
+        for pipe in (self._requests, self._replies):
+            with contextlib.suppress(OSError):
+                pipe.close()
+
+
+def _send(pipe: IO[bytes], message: Any) -> None:
+    pickle.dump(message, pipe, protocol=5)
+    pipe.flush()
+
+
+def _kill_group(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        if sys.platform == "win32":
+            os.kill(pid, signal.SIGTERM)
+        else:
+            os.killpg(pid, signal.SIGKILL)
+
+
+def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
+    """Keep stdin and stdout for messages. What the user's code prints goes to stderr."""
+    requests, replies, nothing = os.dup(0), os.dup(1), os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    if sys.platform != "win32":
+        # A forked loader worker that held the pipes open would hide this process's death.
+        os.register_at_fork(after_in_child=lambda: [os.dup2(nothing, each) for each in (requests, replies)])
+    return os.fdopen(requests, "rb"), os.fdopen(replies, "wb")
+
+
+def _listen(requests: IO[bytes], inbox: "queue.SimpleQueue[bytes]") -> None:
+    try:
+        while True:
+            inbox.put(pickle.load(requests))
+    finally:
+        _kill_group(os.getpid())  # The pipe closed: the parent is gone.
+
+
+def _portable(error: Exception) -> bytes:
+    try:
+        pickle.loads(data := cloudpickle.dumps(error))
+    except Exception:  # Many exceptions cannot be rebuilt from their arguments.
+        return pickle.dumps(RuntimeError(f"{type(error).__name__}: {error}"))
+    return bytes(data)
+
+
+def serve(class_path: str) -> None:
+    """The child's main function."""
+    requests, replies = _take_standard_streams()
+    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
+    try:
+        _send(replies, True)
+        gc.disable()  # Imports make millions of objects and no garbage.
+        module, _, name = class_path.rpartition(".")
+        served = getattr(importlib.import_module(module), name)()
+        gc.freeze()
+        gc.enable()
+        while True:
+            _send(replies, _answer(served, inbox.get(), replies))
+    except BaseException as error:
+        if not isinstance(error, BrokenPipeError | SystemExit):
+            traceback.print_exc()
+        os._exit(1)  # A normal exit would wait for the listening thread's lock on the pipe.
+
+
+def _answer(served: Any, request: bytes, replies: IO[bytes]) -> tuple[Any, ...]:
+    try:
+        method, args, reports = pickle.loads(request)
+        del request
+        if reports:
+            args = (*args, lambda value: _send(replies, ("progress", value)))
+        return "value", cloudpickle.dumps(getattr(served, method)(*args))
+    except Exception as error:
+        return "error", _portable(error), traceback.format_exc()

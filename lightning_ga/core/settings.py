@@ -1,0 +1,164 @@
+"""The sections of a config that the manager and the workers read."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from lightning_ga.core.components import Component
+from lightning_ga.core.section import Count, Number, Positive, Section, Whole, key_errors
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _lower_case(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+Components = Annotated[tuple[Component, ...], BeforeValidator(_as_list)]
+Patterns = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+AnyCase = BeforeValidator(_lower_case)
+Auto = Annotated[Literal["auto"], AnyCase]
+
+_USUALLY_MAXIMISED = re.compile(
+    r"(?<![a-z])(acc\w*|f1\w*|auc|auroc|m?iou|dice|r2|precision|recall|reward|bleu|rouge\w*|psnr|ssim|score)"
+    r"(?![a-z])"
+)
+
+
+class Fitness(Section):
+    metric: str = "val_loss"
+    split: Annotated[Literal["train", "val"], AnyCase] = "val"
+    mode: Annotated[Literal["min", "max"], AnyCase] = "min"
+    subset: Count | None = None
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            value = {"metric": value}
+        if not isinstance(value, dict):
+            return value
+        split = _lower_case(value.get("split"))
+        if split == "test":
+            raise key_errors({"split": "test data never steers selection. Use train or val."})
+        metric = str(value.get("metric", ""))
+        if "mode" not in value and _USUALLY_MAXIMISED.search(metric.lower()):
+            raise key_errors({"metric": f"say whether higher '{metric}' is better: set fitness.mode to max or min."})
+        return {**value, "split": "val"} if split == "validation" else value
+
+    @property
+    def is_error(self) -> bool:
+        """Whether fitness is the built-in classification error."""
+        return self.metric == "error"
+
+    def cost(self, fitness: float | None) -> float:
+        """Fitness turned so that lower is better; a missing one is the worst."""
+        if fitness is None:
+            return float("inf")
+        return fitness if self.mode == "min" else -fitness
+
+
+class Stop(Section):
+    target: Number | None = None
+    seconds: Positive | None = None
+    generations: Count | None = None
+    steps: Count | None = None
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        if isinstance(value, dict) and "seconds" not in value:
+            bounded = value.get("generations") or value.get("steps")
+            return {**value, "seconds": None if bounded else 3600}
+        return value
+
+
+class LayerFilter(Section):
+    include: Patterns = ()
+    exclude: Patterns = ()
+
+
+_REASONS = {
+    "φ sets the length of a fine-tune, and `stop` that of the run": (
+        "max_steps min_steps max_epochs min_epochs max_time fast_dev_run overfit_batches limit_train_batches"
+    ),
+    "`fitness` says how individuals are scored": (
+        "limit_val_batches limit_test_batches limit_predict_batches val_check_interval "
+        "check_val_every_n_epoch num_sanity_val_steps"
+    ),
+    "each individual trains on one device, and `executor` spreads them": (
+        "strategy num_nodes sync_batchnorm use_distributed_sampler"
+    ),
+    "the run folder and `tracking` keep the record": (
+        "logger log_every_n_steps enable_checkpointing enable_progress_bar enable_model_summary "
+        "enable_autolog_hparams default_root_dir model_registry profiler barebones"
+    ),
+    "data is set up once per worker": "reload_dataloaders_every_n_epochs",
+}
+OWNED_TRAINER_KEYS = {key: reason for reason, keys in _REASONS.items() for key in keys.split()}
+"""The Trainer arguments that lightning-ga sets itself, each with the reason."""
+
+OWNED_CALLBACKS = (
+    "BatchSizeFinder",
+    "EarlyStopping",
+    "GradientAccumulationScheduler",
+    "LearningRateFinder",
+    "LearningRateMonitor",
+    "ModelCheckpoint",
+    "ModelSummary",
+    "OnExceptionCheckpoint",
+    "RichModelSummary",
+    "RichProgressBar",
+    "TQDMProgressBar",
+    "Timer",
+)
+"""Lightning's callbacks that steer or record a whole training, which here is the manager's job."""
+
+
+class TrainerArguments(Section):
+    accelerator: Annotated[Literal["auto", "cpu", "gpu", "cuda", "mps"], AnyCase] = "auto"
+    devices: Count | tuple[Whole, ...] | Auto | Literal[-1] = "auto"
+    precision: str | int | None = None
+    accumulate_grad_batches: Count = 1
+    gradient_clip_val: Number | None = None
+    gradient_clip_algorithm: Literal["norm", "value"] | None = None
+    deterministic: bool | Literal["warn"] | None = None
+    benchmark: bool | None = None
+    detect_anomaly: bool = False
+    inference_mode: bool = True
+    callbacks: Components = ()
+    plugins: Components = ()
+
+    @classmethod
+    def explain_unknown(cls, key: str) -> str:
+        if key in OWNED_TRAINER_KEYS:
+            return f"cannot be set, because {OWNED_TRAINER_KEYS[key]}."
+        return super().explain_unknown(key)
+
+
+class ExecutorSettings(Section):
+    name: Annotated[Literal["auto", "serial", "processes"], AnyCase] = "auto"
+    workers: Count | Auto = "auto"
+    threads: Count | Auto = "auto"
+    cache_mb: Whole = 1024
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _serial_has_one_worker(self) -> Self:
+        if self.name == "serial" and self.workers not in ("auto", 1):
+            raise key_errors({"workers": "the serial executor has one worker. Set executor.name to processes."})
+        return self
+
+
+class Tracking(Section):
+    enabled: bool = True
+    uri: str | None = None
+    experiment: str | None = None
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return {"enabled": value} if isinstance(value, bool) else value

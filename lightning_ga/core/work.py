@@ -1,0 +1,80 @@
+"""What the driver asks of a worker, and what comes back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lightning_ga.core.components import Component
+from lightning_ga.core.records import Weights
+from lightning_ga.core.settings import Fitness, LayerFilter, TrainerArguments
+
+if TYPE_CHECKING:
+    from lightning_ga.networks.layers import Layer
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that a worker needs to build, train and score the user's module."""
+
+    seed: int
+    model: Component
+    data: Component | None
+    optimizer: Component | None
+    lr_scheduler: Component | None
+    start_from: str | None
+    trainer: TrainerArguments
+    fitness: Fitness
+    layers: LayerFilter
+    threads: int
+    cache_bytes: int
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What two trial steps showed. It is made once and given to every worker, so all behave alike."""
+
+    layers: tuple["Layer", ...]
+    untouched: tuple[str, ...]
+    """The state dict's keys that no operator changes."""
+    classifier: bool
+    channels_last: bool
+    signature: dict[str, Any]
+    """Tensor shapes and batch counts, to notice another model or data set on resuming."""
+    notices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    seed: int
+    phi: int
+    weights: Weights | None
+    position: int
+    """The steps planned for all earlier jobs: where this one starts reading a stream."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    weights: Weights
+    """Empty if training diverged."""
+    checkpoint: Mapping[str, Any]
+    """The same weights as a Lightning checkpoint."""
+    steps: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Score:
+    fitness: float | None = None
+    """None if it is not a finite number."""
+    train_error: float | None = None
+    test_error: float | None = None
+    metrics: tuple[tuple[str, float], ...] = ()
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    job: Job
+    trained: Trained
+    score: Score

@@ -1,0 +1,161 @@
+"""Assembles a run from its config, and sees it to its end, whichever end that is."""
+
+import os
+import pickle
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import cloudpickle
+
+from lightning_ga.analysis.report import write_report
+from lightning_ga.config.schema import Config
+from lightning_ga.core.callbacks import Callback, Plan
+from lightning_ga.core.errors import InputError, RunError
+from lightning_ga.core.secrets import redact, without_user_info
+from lightning_ga.core.signals import Interrupted, Signals
+from lightning_ga.core.work import Problem
+from lightning_ga.executors.base import Executor
+from lightning_ga.executors.processes import ProcessExecutor
+from lightning_ga.executors.resources import choose_devices, cores
+from lightning_ga.manager import PopulationManager
+from lightning_ga.storage.checkpoint import State
+from lightning_ga.storage.folder import RunFolder
+from lightning_ga.storage.ledger import Ledger
+from lightning_ga.tracking import artifacts
+from lightning_ga.tracking.store import choose_uri
+from lightning_ga.tracking.tracker import Tracker
+
+Notify = Callable[[str], None]
+
+
+def with_threads(config: Config) -> Config:
+    """Settle `threads: auto`. It ignores `workers`, so that their number never changes a result."""
+    if config.executor.threads != "auto":
+        return config
+    threads = max(1, cores() // config.build_method().width)
+    return config.model_copy(update={"executor": config.executor.model_copy(update={"threads": threads})})
+
+
+def start_executor(config: Config, notify: Notify) -> tuple[Executor, Problem]:
+    accelerator, devices = choose_devices(config.trainer)
+    problem = config.problem(accelerator)
+    settings = config.executor
+    if settings.name != "serial":
+        try:
+            cloudpickle.dump(problem, _Nowhere())
+        except (pickle.PicklingError, TypeError, RuntimeError, ValueError, AttributeError) as error:
+            reason = f"the model or data cannot be sent to another process ({error})"
+            if settings.name == "processes":
+                raise InputError(f"executor.name: {reason}. Pass functions that build them, or use serial.") from None
+            notify(
+                f"Training in this process alone, because {reason}. Pass functions that build them to use every core."
+            )
+        else:
+            automatic = max(1, cores() // problem.threads) if accelerator == "cpu" else len(devices)
+            workers = min(automatic if settings.workers == "auto" else settings.workers, config.build_method().width)
+            return ProcessExecutor(workers, settings.workers == "auto", devices, problem.threads, notify), problem
+    from lightning_ga.executors.serial import (
+        SerialExecutor,
+    )  # Imports Lightning, which the driver can do without.
+
+    return SerialExecutor(devices[0]), problem
+
+
+class _Nowhere:
+    def write(self, data: bytes) -> None:
+        pass
+
+
+def start_tracker(config: Config, folder: RunFolder, notify: Notify) -> Tracker:
+    uri = choose_uri(config.tracking.uri, folder.manifest().get("tracking_uri"))
+    earlier = folder.manifest().get("experiment")
+    experiment = config.tracking.experiment or earlier or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "lightning-ga"
+    folder.update_manifest(tracking_uri=redact(without_user_info(uri)), experiment=experiment)
+    return Tracker(folder, uri, experiment, redact(config.as_plain()), notify)
+
+
+def finish_tracking(
+    tracker: Tracker, config: Config, folder: RunFolder, stop_reason: str | None, signals: Signals
+) -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        files = artifacts.gather(folder, redact(config.as_plain()), Path(scratch))
+        return tracker.finish(stop_reason, files, lambda: signals.received)
+
+
+class Driver:
+    """Runs `config` in `folder`, whose lock the caller holds, from its last checkpoint if it has one."""
+
+    def __init__(self, config: Config, folder: RunFolder, callbacks: Sequence[Callback], signals: Signals) -> None:
+        self._config, self._folder, self._signals = config, folder, signals
+        self._callbacks = [*callbacks, *config.build_callbacks()]
+        self._ledger = Ledger(folder)
+        self._tracker: Tracker | None = None
+
+    def run(self, accept: Callable[[], None] = lambda: None) -> None:
+        """`accept` is called once everything has been checked, before anything in the folder changes."""
+        config = self._config
+        method = config.build_method()
+        with ExitStack() as stack:
+            executor, problem = start_executor(config, self._notify)
+            stack.enter_context(closing(executor))
+            if config.tracking.enabled:
+                self._tracker = stack.enter_context(closing(start_tracker(config, self._folder, self._notify)))
+                self._callbacks.append(self._tracker)
+            state = self._ledger.restore(self._notify)
+            survey = executor.open(problem)
+            for what, before in state.signature.items():
+                if survey.signature.get(what) != before:
+                    raise InputError(
+                        f"The code or data has changed since this run began: {what} differ. Start a new run."
+                    )
+            state.signature = survey.signature
+            for notice in survey.notices:
+                self._notify(notice)
+            manager = PopulationManager(
+                state, method, survey.layers, executor, self._ledger, self._callbacks, self._signals,
+                seed=config.seed, fitness=config.fitness, stop=config.stop,
+            )  # fmt: skip
+            hardware = f"{problem.trainer.accelerator} (workers: {executor.workers}, threads each: {problem.threads})"
+            plan = Plan(
+                self._folder.path,
+                config.model.name,
+                config.method.name,
+                config.fitness,
+                config.stop,
+                hardware,
+                state.generation,
+            )
+            reason = "failed"
+            try:
+                accept()
+                self._ledger.begin(state)
+                for each in self._callbacks:
+                    each.on_start(plan)
+                reason = manager.run()
+            except (Interrupted, KeyboardInterrupt):
+                reason = "interrupted"
+                raise
+            finally:
+                with self._signals.held():
+                    executor.close()
+                    self._end(state, reason)
+
+    def _end(self, state: State, reason: str) -> None:
+        folder, ledger, tracker = self._folder, self._ledger, self._tracker
+        # After a failure, the first error is the one to report, and MLflow can still be told.
+        with suppress(RunError) if reason == "failed" else ExitStack():
+            ledger.publish(state, reason)
+            write_report(folder)
+        if tracker:
+            finish_tracking(tracker, self._config, folder, reason, self._signals)
+            ledger.mlflow_run_id = tracker.run_id or ledger.mlflow_run_id
+        with suppress(RunError) if reason == "failed" else ExitStack():
+            result = ledger.publish(state, reason)
+            for each in self._callbacks:
+                each.on_end(result)
+
+    def _notify(self, text: str) -> None:
+        for each in self._callbacks:
+            each.on_notice(text)

@@ -1,0 +1,28 @@
+"""The interface between the manager and an executor."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+from lightning_ga.core.records import Weights
+from lightning_ga.core.work import Job, Outcome, Problem, Survey
+
+TimeLeft = Callable[[], float]
+StepReport = Callable[[int, int], None]
+"""Takes a job's id and its steps so far."""
+
+
+class Executor(Protocol):
+    @property
+    def workers(self) -> int: ...
+
+    def open(self, problem: Problem) -> Survey:
+        """Build and try everything, so that a mistake shows before any training."""
+
+    def fresh(self, seed: int) -> Weights:
+        """The weights of a newly initialised network."""
+
+    def run(self, jobs: Sequence[Job], time_left: TimeLeft, report: StepReport) -> Iterator[Outcome]:
+        """Start the jobs in order and yield each when done. Once time is up, start none but the first."""
+
+    def close(self) -> None:
+        """Stop at once and free everything."""

@@ -1,0 +1,41 @@
+"""The interface between a method and the population manager."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from numpy.random import Generator
+
+from lightning_ga.core.records import Candidate, Individual, Population, Weights
+from lightning_ga.core.settings import Fitness
+from lightning_ga.networks.layers import Layer
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a method may use during one generation."""
+
+    generation: int
+    rng: Generator
+    """The only source of randomness that a method may use, or resuming would not repeat it."""
+    layers: Sequence[Layer]
+    fitness: Fitness
+    evaluate: Callable[[Sequence[Candidate]], list[Individual]]
+    """Trains and scores candidates, and returns them in the same order. May be called several times."""
+    fresh: Callable[[], Weights]
+    """The weights of a newly initialised network."""
+
+
+@runtime_checkable
+class Method(Protocol):
+    """Holds settings only: all state is in the `Population`, which the checkpoint stores."""
+
+    @property
+    def width(self) -> int:
+        """The most candidates in one call of `evaluate`. No more workers than this are started."""
+
+    def start(self, context: Context) -> Population:
+        """Make generation 0."""
+
+    def advance(self, population: Population, context: Context) -> Population:
+        """Make the next generation."""

@@ -1,0 +1,1 @@
+"""How a state dict divides into layers and units."""

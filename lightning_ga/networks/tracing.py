@@ -1,0 +1,52 @@
+"""Watches a forward pass to tell which layer feeds each normalisation layer."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.modules.conv import _ConvNd
+
+from lightning_ga.networks.units import is_norm
+
+# Autograd nodes whose output channel depends on that input channel alone.
+_KEEPS_CHANNELS = re.compile(
+    r"(Relu|LeakyRelu|Gelu|Silu|Mish|Elu|Tanh|Sigmoid|Hard\w+|Softplus|ToCopy|Clone|NativeDropout|\w*Pool\w*)Backward"
+)
+
+
+def _channel_axis(module: nn.Module, tensor: Tensor) -> int:
+    last = isinstance(module, nn.Linear | nn.Embedding | nn.LayerNorm | nn.RMSNorm)
+    return tensor.dim() - len(getattr(module, "normalized_shape", [0])) if last else 1
+
+
+@contextmanager
+def trace_feeders(root: nn.Module) -> Iterator[dict[str, str | None]]:
+    """Yield a mapping that forward passes fill: each norm's name to its feeder's, or None if it has no one feeder."""
+    feeders: dict[str, str | None] = {}
+    produced: dict[Any, tuple[str, int]] = {}
+    names = {module: name for name, module in root.named_modules()}
+
+    def note_output(module: nn.Module, _: Any, output: Any) -> None:
+        if isinstance(output, Tensor) and output.grad_fn is not None:
+            produced[output.grad_fn] = names[module], _channel_axis(module, output)
+
+    def note_input(module: nn.Module, inputs: Any) -> None:
+        if not (inputs and isinstance(inputs[0], Tensor) and inputs[0].grad_fn is not None):
+            return
+        node: Any = inputs[0].grad_fn
+        while node is not None and node not in produced and _KEEPS_CHANNELS.match(node.name()):
+            node = node.next_functions[0][0]
+        source, axis = produced.get(node, (None, None))
+        feeder = source if axis == _channel_axis(module, inputs[0]) else None
+        if feeders.setdefault(names[module], feeder) != feeder:
+            feeders[names[module]] = None
+
+    with ExitStack() as hooks:
+        for module in names:
+            if isinstance(module, _ConvNd | nn.Linear | nn.Embedding):
+                hooks.enter_context(module.register_forward_hook(note_output))
+            elif is_norm(module):
+                hooks.enter_context(module.register_forward_pre_hook(note_input))
+        yield feeders

@@ -1,0 +1,79 @@
+"""A run folder, opened for reading."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lightning_ga.analysis import frames
+from lightning_ga.config import yaml_text
+from lightning_ga.core.errors import InputError
+from lightning_ga.storage.folder import RunFolder
+
+if TYPE_CHECKING:
+    from lightning.pytorch import LightningModule
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+
+class Run:
+    def __init__(self, folder: RunFolder, code: dict[str, Any] | None = None) -> None:
+        """`code` holds the model and data where they were given as Python objects."""
+        self._folder, self._code = folder, code or {}
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r}, best={self.result.get('best')})"
+
+    @property
+    def folder(self) -> Path:
+        return self._folder.path
+
+    @property
+    def best_checkpoint(self) -> Path:
+        return self._folder.best
+
+    @property
+    def result(self) -> dict[str, Any]:
+        """The content of result.json."""
+        return self._folder.result()
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The content of config.yaml."""
+        return dict(yaml_text.parse(self._folder.config.read_bytes(), str(self._folder.config))[0])
+
+    @property
+    def individuals(self) -> "DataFrame":
+        """One row for each individual, with the columns of individuals.csv."""
+        return frames.individuals(self._folder)
+
+    @property
+    def generations(self) -> "DataFrame":
+        """One row for each finished generation: its members, and their best, mean and worst."""
+        return frames.generations(self._folder)
+
+    @cached_property
+    def best_module(self) -> "LightningModule":
+        """The best individual ever seen, in eval mode on the CPU. This builds the classes that the config names."""
+        import torch
+
+        from lightning_ga.config.sources import Sources
+        from lightning_ga.training.restore import restore
+
+        if not self.best_checkpoint.exists():
+            raise InputError(f"{self.folder} has no best.ckpt: no individual was trained successfully.")
+        sources = Sources()
+        sources.add_file(self._folder.config)
+        sources.add_arguments(self._code | {"trainer": {"callbacks": [], "plugins": []}})
+        return restore(sources.config().problem("cpu"), torch.load(self.best_checkpoint, weights_only=True))
+
+    def plots(self) -> dict[str, "Figure"]:
+        """The report's figures, by name."""
+        from lightning_ga.analysis.plots import draw
+
+        return draw(self._folder)
+
+
+def load(folder: str | Path, model: Any = None, data: Any = None) -> Run:
+    """Reopen a run. For `best_module`, give the model again if `evolve` got it as a Python object."""
+    code = {key: value for key, value in (("model", model), ("data", data)) if value is not None}
+    return Run(RunFolder.existing(Path(folder).expanduser()), code)

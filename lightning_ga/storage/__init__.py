@@ -1,0 +1,1 @@
+"""The run folder: the record of a run, and all that is needed to resume it."""

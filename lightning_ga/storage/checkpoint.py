@@ -1,0 +1,105 @@
+"""The state from which a run goes on, in a file that holds no pickled code."""
+
+import pickle
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lightning_ga.core.errors import RunError
+from lightning_ga.core.records import Individual, Population, Record
+from lightning_ga.storage.files import replacing
+
+
+@dataclass
+class State:
+    # As at the start of the generation under way, which is replayed on resuming.
+    generation: int = 0
+    population: Population | None = None
+    next_id: int = 0
+    position: int = 0
+    # As now.
+    finished: dict[int, Individual] = field(default_factory=dict)
+    """The individuals of the generation under way that need no training when it is replayed."""
+    records: dict[int, Record] = field(default_factory=dict)
+    """Those of the population and of `finished`."""
+    best: Record | None = None
+    best_checkpoint: Mapping[str, Any] = field(default_factory=dict)
+    evaluated: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+    history_size: int = 0
+    signature: dict[str, Any] = field(default_factory=dict)
+
+
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (State, Population, Individual, Record)}
+
+
+class Damaged(Exception):
+    pass
+
+
+def _encode(value: Any) -> Any:
+    if is_dataclass(value) and type(value) in _KINDS.values():
+        return {"__kind__": type(value).__name__} | {
+            each.name: _encode(getattr(value, each.name)) for each in fields(value)
+        }
+    if isinstance(value, Mapping):
+        return {_encode(key): _encode(each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_encode, value))
+    if (
+        value is None
+        or isinstance(value, torch.Tensor | torch.dtype | torch.device | torch.Size)
+        or type(value) in (bool, int, float, str, bytes)
+    ):
+        return value
+    if type(value).__module__ == "numpy" and value.shape == ():
+        return value.item()
+    raise RunError(
+        f"A {type(value).__name__} cannot be checkpointed. Keep numbers, text and tensors, in lists and dicts."
+    )
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, dict):
+        decoded = {key: _decode(each) for key, each in value.items() if key != "__kind__"}
+        return _KINDS[value["__kind__"]](**decoded) if "__kind__" in value else decoded
+    return type(value)(map(_decode, value)) if type(value) in (list, tuple) else value
+
+
+def save_tensors(path: Path, content: Any, keep_as: Path | None = None, durable: bool = False) -> None:
+    with replacing(path, keep_as, durable) as file:
+        try:
+            torch.save(content, file)
+        except RuntimeError as error:  # torch reports a failed write as a fault of its own.
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+
+
+def save(path: Path, state: State, keep_as: Path) -> None:
+    save_tensors(path, _encode(state), keep_as, durable=True)
+
+
+def load(path: Path) -> State:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip():  # torch.load does not verify checksums.
+                raise Damaged
+        state = _decode(torch.load(path, map_location="cpu", weights_only=True))
+    except (
+        OSError,
+        zipfile.BadZipFile,
+        pickle.UnpicklingError,
+        RuntimeError,
+        EOFError,
+        ValueError,
+        KeyError,
+        TypeError,
+    ) as error:
+        raise Damaged from error
+    if not isinstance(state, State):
+        raise Damaged
+    return state

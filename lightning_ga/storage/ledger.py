@@ -1,0 +1,104 @@
+"""Saves a run's progress so that a crash at any moment loses one generation at most.
+
+The history is written first and the checkpoint next; replacing the checkpoint is what commits. The other
+files are views of those two, and are made again on resuming.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lightning_ga.core.errors import InputError
+from lightning_ga.core.records import Record
+from lightning_ga.storage import checkpoint
+from lightning_ga.storage.checkpoint import State
+from lightning_ga.storage.folder import RunFolder
+from lightning_ga.storage.history import Entry
+from lightning_ga.storage.table import Table
+
+
+class Ledger:
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._table = Table(folder.individuals, folder.records)
+        self._exported: int | None = None
+        self._damaged: list[Path] = []
+        self.mlflow_run_id: str | None = folder.result().get("mlflow_run_id")
+
+    def restore(self, notify: Callable[[str], None]) -> State:
+        """The last whole checkpoint. The folder is not changed until `begin`."""
+        folder = self._folder
+        damaged = self._damaged
+        for path in (folder.checkpoint, folder.previous_checkpoint):
+            try:
+                state = checkpoint.load(path)
+                break
+            except checkpoint.Damaged:
+                damaged += [path] if path.exists() else []
+        else:
+            if any(entry.generation for entry in folder.history.entries()):
+                raise InputError(
+                    f"{folder.checkpoint} is missing or damaged, and so is the one before it: the run cannot go on. "
+                    f"Its results are untouched, and `start_from: {folder.best}` starts a new run from its best."
+                )
+            state = State()
+        if folder.history.size() < state.history_size:
+            raise InputError(f"{folder.path / 'history.jsonl'} is missing or cut short: the run cannot go on.")
+        if damaged:
+            notify(f"{damaged[0].name} is damaged. Going on from generation {state.generation}, saved before it.")
+        return state
+
+    def begin(self, state: State) -> None:
+        """Bring the folder back to `state`."""
+        for path in self._damaged:
+            path.unlink()  # Or it would become the fallback for the next checkpoint.
+        self._folder.history.cut(state.history_size)
+        self._table.rewrite()
+        self.publish(state, None)
+
+    def commit(self, state: State, generation: int, new: Sequence[Record], members: tuple[int, ...] | None) -> None:
+        assert state.best
+        folder = self._folder
+        new = sorted(new, key=lambda each: each.id)
+        entry = Entry(
+            generation,
+            tuple(new),
+            members,
+            state.best.id,
+            state.evaluated,
+            state.steps,
+            state.seconds,
+            time.time(),
+        )
+        try:
+            size = folder.history.append(entry)
+            checkpoint.save(folder.checkpoint, replace(state, history_size=size), keep_as=folder.previous_checkpoint)
+        except BaseException:
+            folder.history.cut(state.history_size)
+            raise
+        state.history_size = size
+        self._table.extend(new)
+
+    def publish(self, state: State, stop_reason: str | None) -> dict[str, Any]:
+        """Write best.ckpt and result.json, and return the latter."""
+        best = state.best
+        if best and state.best_checkpoint and best.id != self._exported:
+            checkpoint.save_tensors(self._folder.best, state.best_checkpoint)
+            self._exported = best.id
+        result = {
+            "stop_reason": stop_reason,
+            "generations": state.generation + bool(state.finished),
+            "individuals": state.evaluated,
+            "steps": state.steps,
+            "seconds": state.seconds,
+            "mlflow_run_id": self.mlflow_run_id,
+            "best": {
+                key: getattr(best, key) for key in ("id", "fitness", "phi", "train_error", "test_error", "metrics")
+            }
+            if best and best.status == "ok"
+            else None,
+        }
+        self._folder.write_result(result)
+        return result

@@ -1,0 +1,62 @@
+"""individuals.csv: the history as one flat table."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from lightning_ga.core.records import Record
+from lightning_ga.storage.files import write_text, writing
+
+FIXED_COLUMNS = tuple(each.name for each in fields(Record) if each.name not in ("details", "metrics"))
+
+
+def row(record: Record) -> dict[str, Any]:
+    details = {
+        key: json.dumps(value) if isinstance(value, dict | list) else value for key, value in record.details.items()
+    }
+    return {**details, **record.metrics, **{name: getattr(record, name) for name in FIXED_COLUMNS}}
+
+
+def columns(rows: Iterable[dict[str, Any]]) -> list[str]:
+    return [*FIXED_COLUMNS, *sorted({key for each in rows for key in each} - set(FIXED_COLUMNS))]
+
+
+class Table:
+    def __init__(self, path: Path, all_records: Callable[[], Sequence[Record]]) -> None:
+        self._path, self._all_records = path, all_records
+        self._columns: list[str] = []
+        self._last_id = -1
+
+    def rewrite(self) -> None:
+        rows = [row(each) for each in self._all_records()]
+        self._columns = columns(rows)
+        write_text(self._path, self._text([{name: name for name in self._columns}, *rows]))
+        self._last_id = rows[-1]["id"] if rows else -1
+
+    def extend(self, records: Sequence[Record]) -> None:
+        """Add records that the history already has. The file is rewritten only if they do not fit its end."""
+        rows = [row(each) for each in records]
+        if not rows:
+            return
+        if set(columns(rows)) - set(self._columns) or records[0].id < self._last_id:
+            self.rewrite()
+        else:
+            with writing(self._path), self._path.open("a", encoding="utf-8", newline="") as file:
+                file.write(self._text(rows))
+            self._last_id = records[-1].id
+
+    def _text(self, rows: Iterable[dict[str, Any]]) -> str:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(
+            [_inert(each.get(name)) for name in self._columns] for each in rows
+        )
+        return text.getvalue()
+
+
+def _inert(cell: Any) -> Any:
+    """Keep a spreadsheet from running text, such as a layer's name, as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

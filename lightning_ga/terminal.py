@@ -1,0 +1,149 @@
+"""What a run shows on stderr: a live bar on a terminal, plain lines anywhere else."""
+
+import contextlib
+import shlex
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from lightning_ga.core.callbacks import Callback, Plan
+from lightning_ga.core.records import Generation, Record
+from lightning_ga.core.summary import curves, shown
+
+_ROW = "{:>4} {:>10} {:>10} {:>9} {:>9} {:>6} {:>10} {:>8}"
+_ENDINGS = {
+    "target": "Reached the target",
+    "generations": "Spent the budget of generations",
+    "steps": "Spent the budget of steps",
+    "seconds": "Spent the budget of time",
+    "callback": "Stopped by a callback",
+    "interrupted": "Interrupted",
+    "failed": "Failed",
+}
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        self.quiet = True  # rich would exit, but a closed `| head` is no reason to stop training.
+
+
+class Terminal(Callback):
+    def __init__(self, quiet: bool) -> None:
+        """A quiet one still shows notices."""
+        self._quiet = quiet
+        self._console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        columns = (
+            SpinnerColumn(),
+            TextColumn("{task.description}", markup=False),
+            BarColumn(24),
+            TextColumn("{task.fields[note]}"),
+            TimeElapsedColumn(),
+        )
+        self._bar = Progress(
+            *columns, console=self._console, transient=True, redirect_stdout=False, refresh_per_second=4
+        )
+        self._task = self._bar.add_task("Building the model and loading data", total=None, note="")
+        self._phis: dict[int, int] = {}
+        self._steps: dict[int, int] = {}
+        self._scored = 0
+        if not quiet and (self._console.is_terminal or self._console.is_jupyter):
+            self._bar.start()
+
+    def close(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def on_notice(self, text: str) -> None:
+        self._print(f"Note: {text}", "yellow")
+
+    def on_start(self, plan: Plan) -> None:
+        self._plan = plan
+        fitness, stop = plan.fitness, plan.stop
+        limits = [f"fitness {shown(stop.target, fitness.is_error)}"] if stop.target is not None else []
+        limits += [
+            f"{value:,.10g} {key}" for key in ("generations", "steps", "seconds") if (value := getattr(stop, key))
+        ]
+        resumed = f", resumed at generation {plan.generation}" if plan.generation else ""
+        self._say(f"{plan.model} by {plan.method} on {plan.hardware}{resumed}", "bold")
+        self._say(
+            f"Fitness: {fitness.mode} {fitness.metric} on {fitness.split}. "
+            f"Stops at: {' or '.join(limits) or 'Ctrl-C only'}."
+        )
+        self._say(_ROW.format("gen", "best", "mean", "δtrain", "δtest", "φ", "steps", "time"), "dim")
+
+    def on_evaluate(self, generation: int, phis: dict[int, int]) -> None:
+        self._phis, self._steps, self._scored = phis, dict.fromkeys(phis, 0), 0
+        self._bar.reset(
+            self._task,
+            total=sum(phis.values()),
+            description=f"Generation {generation}",
+            note=f"0/{len(phis)} scored",
+        )
+
+    def on_steps(self, individual: int, steps: int) -> None:
+        self._steps[individual] = steps
+        self._bar.update(self._task, completed=min(sum(self._steps.values()), sum(self._phis.values()) - 0.5))
+
+    def on_individual(self, record: Record) -> None:
+        self._scored += 1
+        self.on_steps(record.id, record.phi)
+        self._bar.update(self._task, note=f"{self._scored}/{len(self._phis)} scored")
+
+    def on_generation(self, generation: Generation) -> None:
+        best, summary, is_error = (
+            generation.members[0],
+            curves(generation.members),
+            self._plan.fitness.is_error,
+        )
+        row = _ROW.format(
+            generation.index,
+            shown(best.fitness, is_error),
+            shown(summary["mean/fitness"], is_error),
+            shown(best.train_error, True),
+            shown(best.test_error, True),
+            best.phi,
+            f"{generation.steps:,}",
+            _clock(generation.seconds),
+        )
+        diverged = f"  {summary['diverged']} NaN" if summary["diverged"] else ""
+        self._say(row + diverged, "green" if best.generation == generation.index else "")
+
+    def on_end(self, result: dict[str, Any]) -> None:
+        self.close()
+        if not result["individuals"] and result["stop_reason"] == "failed":
+            return
+        totals = f"{result['generations']} generations, {result['steps']:,} steps, {_clock(result['seconds'])}"
+        self._say(f"{_ENDINGS[result['stop_reason']]}: {totals}.", "bold")
+        folder = _short(self._plan.folder)
+        if best := result["best"]:
+            errors = [
+                f"δ{each} {shown(best[f'{each}_error'], True)}"
+                for each in ("train", "test")
+                if best[f"{each}_error"] is not None
+            ]
+            fitness = f"fitness {shown(best['fitness'], self._plan.fitness.is_error)}"
+            self._say(f"Best: individual {best['id']}, {', '.join([fitness, *errors])}, φ {best['phi']}")
+            self._say(f"  Model    {folder / 'best.ckpt'}\n  Report   {folder / 'report.html'}")
+        if result["mlflow_run_id"]:
+            self._say("  Lineage  lightning-ga ui")
+        if result["stop_reason"] in ("interrupted", "failed"):
+            self._say(f"  Go on    lightning-ga resume {shlex.quote(str(folder))}")
+
+    def _say(self, text: str, style: str = "") -> None:
+        if not self._quiet:
+            self._print(text, style)
+
+    def _print(self, text: str, style: str) -> None:
+        with contextlib.suppress(OSError):  # The log may be on the disk that is full.
+            self._console.print(text, style=style)
+
+
+def _clock(seconds: float) -> str:
+    whole = round(seconds)
+    return f"{whole // 3600}:{whole // 60 % 60:02}:{whole % 60:02}"
+
+
+def _short(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

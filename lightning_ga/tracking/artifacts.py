@@ -1,0 +1,26 @@
+"""The files that go to MLflow: copies without credentials, where the originals hold any."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lightning_ga.core.secrets import redact
+from lightning_ga.storage.folder import RunFolder
+
+
+def gather(folder: RunFolder, settings: dict[str, Any], scratch: Path) -> list[Path]:
+    """`settings` must be free of credentials. Copies are made in `scratch`."""
+    config = scratch / "config.json"
+    config.write_text(json.dumps(settings, indent=2), encoding="utf-8")
+    files = [config, folder.individuals, folder.report]
+    if folder.best.exists():
+        checkpoint = torch.load(folder.best, weights_only=True, mmap=True)
+        arguments = checkpoint.get("hyper_parameters", {})
+        if repr(hidden := redact(arguments)) == repr(arguments):
+            files.append(folder.best)
+        else:
+            files.append(scratch / folder.best.name)
+            torch.save({**checkpoint, "hyper_parameters": hidden}, files[-1])
+    return [each for each in files if each.exists()]

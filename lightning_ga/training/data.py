@@ -1,0 +1,126 @@
+"""The user's data, set up once, and handed to each Trainer through a stand-in DataModule."""
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from lightning.pytorch import LightningDataModule
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from lightning_ga.core.errors import InputError
+from lightning_ga.core.seeds import derive
+from lightning_ga.training.feeds import IndexedSource, StreamSource
+from lightning_ga.training.indexed import is_indexed, length
+from lightning_ga.training.isolation import seed_all
+from lightning_ga.training.workshop import Workshop, do_nothing, override
+
+SPLITS = ("train", "val", "test")
+
+
+def map_loaders(function: Callable[[Any], Any], loaders: Any) -> Any:
+    """Apply `function` to each loader in what a dataloader hook returned: one, or several in a collection."""
+    if isinstance(loaders, Mapping):
+        return {name: map_loaders(function, each) for name, each in loaders.items()}
+    if isinstance(loaders, list | tuple) and loaders and all(map(_is_loader, loaders)):
+        return [map_loaders(function, each) for each in loaders]
+    if type(loaders).__name__ == "CombinedLoader":
+        return type(loaders)(map_loaders(function, loaders.iterables), loaders._mode)
+    return function(loaders)
+
+
+def _is_loader(value: Any) -> bool:
+    """A list may hold loaders, or be a list of batches."""
+    return isinstance(value, Iterable) and not isinstance(value, Tensor | np.ndarray | list | tuple | Mapping | str)
+
+
+def leaves(loaders: Any) -> list[Any]:
+    found: list[Any] = []
+    map_loaders(found.append, loaders)
+    return found
+
+
+class Data:
+    def __init__(self, workshop: Workshop) -> None:
+        self._pl, self._seed = workshop.pl, derive(workshop.problem.seed, "data")
+        problem = workshop.problem
+        # As in Lightning, this tells a DataModule whether it has to hold out validation data.
+        self.trainer = trainer = workshop.trainer(limit_val_batches=1.0 if problem.fitness.split == "val" else 0)
+        self._module = module = workshop.new_module()
+        seed_all(self._seed)
+        self._source = source = self._datamodule(problem.data.build("data") if problem.data else ())
+        source.trainer = module.trainer = trainer
+        trainer.datamodule = source  # type: ignore[attr-defined]
+        trainer.strategy.connect(module)
+        # In every worker, because many hooks keep what they prepare. One worker does so before the rest.
+        source.prepare_data()
+        module.prepare_data()
+        self._set_up("fit")
+        self.loaders = {split: self.open(split) for split in ("train", "val") if self._owner(split)}
+        if self.loaders.get("train") is None:
+            raise InputError("data: neither the DataModule nor the module has a train_dataloader.")
+        self._stand_in = copy.copy(source)
+        self._sources = [self._source_of(index, each) for index, each in enumerate(leaves(self.loaders["train"]))]
+        self.train_for_scoring = self.open("train")
+        if self._owner("test"):
+            # On copies, because `setup` often replaces the attributes that the training loader needs.
+            fit_source, self._source = source, copy.copy(source)
+            self._set_up("test")
+            self.loaders["test"] = self.open("test")
+            vars(self._stand_in).update({**vars(self._source), **vars(fit_source)})
+            self._source = fit_source
+        self.loaders = {split: each for split, each in self.loaders.items() if each is not None and each != []}
+
+    def open(self, split: str) -> Any:
+        seed_all(self._seed)
+        return getattr(self._owner(split), f"{split}_dataloader")()
+
+    def training_feeds(self, seed: int, position: int, batches: int) -> Any:
+        """The loaders for one fine-tune. `position` and `batches` are its stretch of any stream."""
+        feeds = iter(
+            [each.feed(derive(seed, "feed", index), position, batches) for index, each in enumerate(self._sources)]
+        )
+        return map_loaders(lambda _: next(feeds), self.loaders["train"])
+
+    def datamodule(self, split: str, feeds: Any) -> LightningDataModule:
+        """The user's DataModule, with its transfer hooks and attributes, giving `feeds` for this split."""
+        stand_in = copy.copy(self._stand_in)
+        override(stand_in, prepare_data=do_nothing, setup=do_nothing, teardown=do_nothing)
+        override(stand_in, **{f"{split}_dataloader": lambda: feeds})
+        return stand_in
+
+    def _datamodule(self, given: Any) -> LightningDataModule:
+        if isinstance(given, self._pl.LightningDataModule):
+            return copy.copy(given)  # type: ignore[no-any-return]
+        loaders = (given,) if isinstance(given, DataLoader) else given
+        if not isinstance(loaders, tuple) or len(loaders) > len(SPLITS):
+            raise InputError(
+                f"data: expected a {self._pl.__name__}.LightningDataModule, a DataLoader or a tuple of "
+                f"(train, val, test) loaders; got {type(given).__name__}."
+            )
+        datamodule: LightningDataModule = self._pl.LightningDataModule()
+        for split, loader in zip(SPLITS, loaders, strict=False):
+            override(datamodule, **{f"{split}_dataloader": lambda loader=loader: loader})
+        return datamodule
+
+    def _owner(self, split: str) -> Any:
+        """Whichever of the DataModule and the module defines this split's loader."""
+        is_overridden = self._pl.utilities.model_helpers.is_overridden
+        return next(
+            (each for each in (self._source, self._module) if is_overridden(f"{split}_dataloader", each)),
+            None,
+        )
+
+    def _set_up(self, stage: str) -> None:
+        seed_all(self._seed)  # Every worker must make the same random split.
+        self._source.setup(stage)
+        if self._module in map(self._owner, SPLITS):
+            self._module.setup(stage)
+
+    def _source_of(self, index: int, loader: Any) -> IndexedSource | StreamSource:
+        if length(loader) == 0:
+            raise InputError("data: the training loader is empty. Is the batch larger than the data, with drop_last?")
+        if is_indexed(loader):
+            return IndexedSource(loader)
+        return StreamSource(lambda: leaves(self.open("train"))[index], derive(self._seed, "stream", index))

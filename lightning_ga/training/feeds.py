@@ -1,0 +1,84 @@
+"""Training batches. What a fine-tune sees depends on its job alone, and differs from job to job."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from lightning_ga.core.errors import InputError
+from lightning_ga.core.seeds import derive
+from lightning_ga.training.indexed import Indexed, length
+from lightning_ga.training.isolation import seed_cpu
+
+_END = object()
+
+
+class Feed:
+    """Stands in for a loader, down to attributes such as `dataset` that modules read from the Trainer."""
+
+    def __init__(self, loader: Any, batches: int, epoch: Callable[[], Iterable[Any]]) -> None:
+        self._loader, self._batches, self._epoch = loader, batches, epoch
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._epoch()
+
+    def __len__(self) -> int:
+        return self._batches
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_loader"), name)
+
+
+class IndexedSource:
+    """A map-style loader: reshuffled for each job, or entered at a random batch if it keeps its order."""
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self.loader = loader
+        self._indexed = Indexed(loader)
+
+    def feed(self, seed: int, position: int, batches: int) -> Feed:
+        epochs = itertools.count()
+        return Feed(self.loader, len(self.loader), lambda: self._epoch(derive(seed, "epoch", next(epochs))))
+
+    def _epoch(self, seed: int) -> Iterator[Any]:
+        batches = self._indexed.sampler(seed)
+        if not self._indexed.reshuffles:
+            batches = list(batches)
+            start = seed % len(batches)
+            batches = batches[start:] + batches[:start]
+        return self._indexed.fetch(batches, seed)
+
+
+class StreamSource:
+    """Any other iterable. The run's jobs read consecutive stretches of it, and it starts over when it ends."""
+
+    def __init__(self, open_loader: Callable[[], Any], seed: int) -> None:
+        self._open, self._seed = open_loader, seed
+        self._rewind()
+
+    def feed(self, seed: int, position: int, batches: int) -> Feed:
+        if position < self._position:
+            self._rewind()
+        while self._position < position:
+            self._next()
+        size = length(self.loader) or batches
+        return Feed(self.loader, size, lambda: (self._next() for _ in range(size)))
+
+    def _rewind(self) -> None:
+        seed_cpu(self._seed)
+        self.loader = self._open()
+        self._position = 0
+        self._pass: Iterator[Any] = iter(())
+
+    def _next(self) -> Any:
+        # Seeded by position, so that it does not matter who drew random numbers since the last batch.
+        seed_cpu(self._seed + self._position)
+        self._position += 1
+        if (batch := next(self._pass, _END)) is _END:
+            if isinstance(self.loader, Iterator):  # A generator runs only once.
+                self.loader = self._open()
+            self._pass = iter(self.loader)
+            if (batch := next(self._pass, _END)) is _END:
+                raise InputError("data: the training loader yields no batch, or cannot be read a second time.")
+        return batch

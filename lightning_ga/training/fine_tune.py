@@ -1,0 +1,124 @@
+"""One fine-tune: φ steps of a real Trainer.
+
+A step is one update of the weights: `accumulate_grad_batches` batches, or one batch under manual
+optimization, however many optimizers the module steps in it.
+"""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
+
+from lightning_ga.core.records import Weights
+from lightning_ga.core.seeds import derive
+from lightning_ga.training.data import Data, leaves
+from lightning_ga.training.isolation import seed_all
+from lightning_ga.training.optimizers import Optimizers
+from lightning_ga.training.workshop import Workshop, inherit
+
+_STEPS_BETWEEN_CHECKS = 64
+_SECONDS_BETWEEN_REPORTS = 0.2
+
+
+@dataclass
+class Fit:
+    module: LightningModule
+    steps: int = 0
+    diverged: bool = False
+
+
+class FineTuner:
+    def __init__(self, workshop: Workshop, data: Data) -> None:
+        self._workshop, self._data = workshop, data
+        self.optimizers = Optimizers(workshop.problem)
+
+    def fit(
+        self,
+        weights: Weights | None,
+        phi: int,
+        seed: int,
+        feeds: Any,
+        report: Callable[[int], None] | None = None,
+        hooks: Sequence[Any] = (),
+    ) -> Fit:
+        """Train `weights`, or new ones drawn from `seed`, on `feeds`."""
+        workshop = self._workshop
+        module = workshop.module(weights, seed if weights is None else None)
+        self.optimizers.attach(module)
+        watch = _Watch(Fit(module), weights, phi, report)
+        own = workshop.pl.callbacks.LambdaCallback(
+            on_train_start=watch.on_train_start,
+            on_train_batch_start=watch.on_train_batch_start,
+            on_train_batch_end=watch.on_train_batch_end,
+        )
+        steps_per_epoch = math.ceil(min(map(len, leaves(feeds))) / workshop.problem.trainer.accumulate_grad_batches)
+        trainer = workshop.trainer(
+            [own, *hooks],
+            with_callbacks=True,
+            max_steps=phi,
+            max_epochs=math.ceil(phi / steps_per_epoch),  # Schedulers read it.
+            limit_val_batches=0,
+        )
+        if weights is not None:
+            seed_all(derive(seed, "fit"))
+        trainer.fit(module, datamodule=self._data.datamodule("train", feeds))
+        watch.fit.diverged |= not _is_finite(module)
+        return watch.fit
+
+
+class _Watch:
+    """Counts steps, and ends the fine-tune at φ or as soon as the weights are no longer numbers."""
+
+    def __init__(self, fit: Fit, weights: Weights | None, phi: int, report: Callable[[int], None] | None) -> None:
+        self.fit, self._weights, self._phi, self._report = fit, weights, phi, report
+        self._batches = 0
+        self._reported = time.monotonic()
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if not module.automatic_optimization:
+            trainer.fit_loop.epoch_loop.max_steps = -1  # It would count each optimizer's steps, or none.
+        for config in trainer.lr_scheduler_configs:
+            config.strict = False  # No validation runs here for ReduceLROnPlateau to monitor.
+
+    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
+        if self._weights is not None:
+            inherit(module, self._weights)  # Again: some modules initialise their weights as fitting starts.
+            self._weights = None
+
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
+        self._batches += 1
+        self.fit.steps = trainer.global_step if module.automatic_optimization else self._batches
+        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
+        # Reading a GPU's loss would make the host wait for it. A bad loss alone proves nothing: loss scaling
+        # skips that step.
+        suspect = isinstance(loss, Tensor) and loss.is_cpu and loss.numel() == 1 and not math.isfinite(loss.item())
+        if suspect or self._batches % _STEPS_BETWEEN_CHECKS == 0:
+            self.fit.diverged = not _is_finite(module)
+        if self.fit.diverged or self.fit.steps >= self._phi:
+            trainer.should_stop = True
+        if self._report and time.monotonic() - self._reported > _SECONDS_BETWEEN_REPORTS:
+            self._reported = time.monotonic()
+            self._report(self.fit.steps)
+
+
+def _is_finite(module: LightningModule) -> bool:
+    """A sum is finite only if every term is, and takes one pass."""
+    sums = [
+        each.detach().sum(dtype=torch.promote_types(each.dtype, torch.float32))
+        for each in module.parameters()
+        if each.requires_grad and not torch.nn.parameter.is_lazy(each)
+    ]
+    return bool(torch.as_tensor(sum(sums)).isfinite())
+
+
+def weights_of(module: LightningModule) -> dict[str, Any]:
+    """The state dict on the CPU. It may share memory with the module."""
+    return {
+        key: value.detach().cpu().contiguous() if isinstance(value, Tensor) and not value.is_sparse else value
+        for key, value in module.state_dict().items()
+    }

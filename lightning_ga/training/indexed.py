@@ -1,0 +1,162 @@
+"""Reads a map-style DataLoader's batches in an order of our choosing, with its workers kept alive."""
+
+import copy
+import functools
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    RandomSampler,
+    Subset,
+    TensorDataset,
+    default_collate,
+    get_worker_info,
+)
+
+from lightning_ga.training.isolation import seed_cpu
+
+
+def length(loader: object) -> int | None:
+    try:
+        return len(loader) if isinstance(loader, Sized) else None
+    except TypeError:  # A DataLoader over a stream.
+        return None
+
+
+def is_indexed(loader: object) -> bool:
+    return (
+        isinstance(loader, DataLoader)
+        and type(loader).__iter__ is DataLoader.__iter__
+        and not isinstance(loader.dataset, IterableDataset)
+        and length(loader) is not None
+    )
+
+
+class Indexed:
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self.loader = loader
+        self._fetcher = _Fetcher(loader)
+        self._plan = _Plan()
+        self._workers: DataLoader[Any] | None = None
+
+    @property
+    def in_memory(self) -> bool:
+        return self._fetcher.tensors is not None
+
+    @property
+    def has_plain_batches(self) -> bool:
+        return type(self.loader.batch_sampler) is BatchSampler
+
+    @property
+    def reshuffles(self) -> bool:
+        return self.has_plain_batches and type(self.batch_sampler.sampler) is RandomSampler
+
+    @property
+    def batch_sampler(self) -> Any:
+        return self.loader.sampler if self.loader.batch_sampler is None else self.loader.batch_sampler
+
+    def sampler(self, seed: int) -> Any:
+        """A private copy of the loader's batch sampler, whose order depends on `seed` alone."""
+        seed_cpu(seed)
+        return _reseeded(self.batch_sampler, seed, self.loader.dataset)
+
+    def fetch(self, batches: Iterable[Any], seed: int) -> Iterator[Any]:
+        """Load the batches with these indices. Random transforms depend on `seed`, not on the worker."""
+        if not self.loader.num_workers or self.in_memory:
+            return map(self._fetcher.load, batches)
+        self._plan.tasks = ((seed + number, indices) for number, indices in enumerate(batches))
+        if self._workers is None:
+            self._workers = self._start_workers()
+        return iter(self._workers)
+
+    def release(self) -> None:
+        """Let the loader's workers end."""
+        self._workers = None
+
+    def _start_workers(self) -> DataLoader[Any]:
+        loader = self.loader
+        return DataLoader(
+            self._fetcher,
+            batch_size=None,
+            sampler=self._plan,
+            collate_fn=_unchanged,
+            num_workers=loader.num_workers,
+            persistent_workers=True,
+            worker_init_fn=functools.partial(_start_worker, loader.dataset, loader.worker_init_fn),
+            pin_memory=loader.pin_memory,
+            timeout=loader.timeout,
+            prefetch_factor=loader.prefetch_factor,
+            multiprocessing_context=loader.multiprocessing_context,
+            generator=torch.Generator(),  # Starting workers would otherwise draw from the model's generator.
+        )
+
+
+class _Plan:
+    tasks: Iterable[tuple[int, Any]] = ()
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        return iter(self.tasks)
+
+
+class _Fetcher(Dataset[Any]):
+    """Loads and collates as a DataLoader does, or slices whole tensors where that gives the same batch."""
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        self._dataset: Any = loader.dataset
+        self._collate = loader.collate_fn
+        self._batched = loader.batch_sampler is not None
+        self._rows = []
+        inner = self._dataset
+        while type(inner) is Subset:
+            self._rows.append(np.asarray(inner.indices))
+            inner = inner.dataset
+        plain = self._batched and self._collate is default_collate and type(inner) is TensorDataset
+        self.tensors = getattr(inner, "tensors", None) if plain else None
+
+    def __getitem__(self, task: tuple[int, Any]) -> Any:
+        seed_cpu(task[0])
+        return self.load(task[1])
+
+    def load(self, indices: Any) -> Any:
+        if self.tensors is not None:
+            rows = np.asarray(indices)
+            for subset in self._rows:
+                rows = subset[rows]
+            index = torch.from_numpy(rows).long()
+            return [tensor.index_select(0, index.to(tensor.device)) for tensor in self.tensors]
+        if not self._batched:
+            return self._collate(self._dataset[indices])
+        if many := getattr(self._dataset, "__getitems__", None):
+            return self._collate(many(indices))
+        return self._collate([self._dataset[index] for index in indices])
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _start_worker(dataset: Any, initialise: Any, worker: int) -> None:
+    # The user's code expects its own data set here, not our wrapper.
+    object.__setattr__(get_worker_info(), "dataset", dataset)
+    if initialise:
+        initialise(worker)
+
+
+def _reseeded(sampler: Any, seed: int, dataset: Any) -> Any:
+    if type(sampler).__module__.startswith("torch.utils.data"):
+        sampler = copy.copy(sampler)  # These keep no state but their generator, and index lists are long.
+    else:
+        sampler = copy.deepcopy(sampler, {id(dataset): dataset})
+    if hasattr(sampler, "sampler"):
+        sampler.sampler = _reseeded(sampler.sampler, seed, dataset)
+    if isinstance(getattr(sampler, "generator", None), torch.Generator):
+        sampler.generator = torch.Generator().manual_seed(seed)
+    if hasattr(sampler, "set_epoch"):
+        sampler.set_epoch(seed % 2**16)
+    return sampler

@@ -1,0 +1,49 @@
+"""Process-wide state: set for a piece of work, and put back afterwards."""
+
+import logging
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+
+_LOGGERS = ("lightning.pytorch", "lightning.fabric", "pytorch_lightning", "lightning_fabric")
+
+
+def seed_cpu(seed: int) -> None:
+    """Seed the global generators that data and models draw from. Cheap enough to call for every batch."""
+    torch.default_generator.manual_seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+
+
+def seed_all(seed: int) -> None:
+    seed_cpu(seed)
+    if torch.cuda.is_initialized() or torch.backends.mps.is_available():
+        torch.manual_seed(seed)
+
+
+@contextmanager
+def isolated(threads: int, show_warnings: bool = False) -> Iterator[None]:
+    """Silence Lightning and fix the thread count, then restore both and the caller's random state."""
+    loggers = [logging.getLogger(name) for name in _LOGGERS]
+    levels = [logger.level for logger in loggers]
+    threads_before = torch.get_num_threads()
+    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
+    try:
+        with warnings.catch_warnings(), torch.enable_grad():
+            noise = r"lightning\.|lightning_(fabric|utilities)|pytorch_lightning|torch\.utils\.data|lightning_ga"
+            warnings.filterwarnings("ignore", module=noise if show_warnings else "")
+            for logger in loggers:
+                logger.setLevel(logging.ERROR)
+            torch.set_num_threads(threads)
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+        torch.set_num_threads(threads_before)
+        torch.set_rng_state(states[0])
+        np.random.set_state(states[1])
+        random.setstate(states[2])

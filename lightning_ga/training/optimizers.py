@@ -1,0 +1,44 @@
+"""Gives a module the config's optimizer, and fits its schedulers to a short fine-tune."""
+
+from typing import Any
+
+from lightning.pytorch import LightningModule
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from lightning_ga.core.errors import InputError
+from lightning_ga.core.work import Problem
+from lightning_ga.training.workshop import override
+
+
+class Optimizers:
+    def __init__(self, problem: Problem) -> None:
+        if problem.lr_scheduler and not problem.optimizer:
+            raise InputError("lr_scheduler: needs an `optimizer` beside it.")
+        self._optimizer = problem.optimizer and problem.optimizer.factory("optimizer", positional=1)
+        self._scheduler = problem.lr_scheduler and problem.lr_scheduler.factory("lr_scheduler", positional=1)
+
+    def attach(self, module: LightningModule) -> None:
+        original = (lambda: self._from_config(module)) if self._optimizer else module.configure_optimizers
+
+        def configure_optimizers() -> Any:
+            try:
+                return original()
+            except ZeroDivisionError:
+                # OneCycleLR cannot plan a warm-up of exactly one step, and φ evolves through every value.
+                loop = module.trainer.fit_loop
+                loop.epoch_loop.max_steps += 1
+                loop.max_epochs = (loop.max_epochs or 0) + 1
+                configured = original()
+                loop.epoch_loop.max_steps -= 1
+                return configured
+
+        override(module, configure_optimizers=configure_optimizers)
+
+    def _from_config(self, module: LightningModule) -> Any:
+        assert self._optimizer
+        optimizer = self._optimizer(module.parameters())
+        if not self._scheduler:
+            return optimizer
+        scheduler = self._scheduler(optimizer)
+        needs = {"monitor": getattr(scheduler, "monitor", "")} if isinstance(scheduler, ReduceLROnPlateau) else {}
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **needs}}

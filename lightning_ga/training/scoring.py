@@ -1,0 +1,163 @@
+"""Scores final weights: in a module of their own, in eval mode, on whole splits."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+
+from lightning_ga.core.errors import InputError
+from lightning_ga.core.records import Weights
+from lightning_ga.core.seeds import derive
+from lightning_ga.core.work import Score
+from lightning_ga.training.classification import ErrorCount
+from lightning_ga.training.data import Data, leaves, map_loaders
+from lightning_ga.training.indexed import length
+from lightning_ga.training.isolation import seed_all
+from lightning_ga.training.optimizers import Optimizers
+from lightning_ga.training.scoring_sets import ScoringSet
+from lightning_ga.training.workshop import Workshop, do_nothing, inherit, override
+
+_VALIDATION_HOOKS = ("start", "epoch_start", "batch_start", "batch_end", "epoch_end", "end")
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One pass over a split."""
+
+    split: str
+    sets: Any
+    step: str | None
+    """`validation_step`, `test_step`, or None if the pass only counts errors."""
+    counts_errors: bool
+
+
+class Scorer:
+    def __init__(self, workshop: Workshop, data: Data, optimizers: Optimizers, classifier: bool) -> None:
+        self._workshop, self._data, self._optimizers = workshop, data, optimizers
+        self._fitness = workshop.problem.fitness
+        self._seed = derive(workshop.problem.seed, "scoring")
+        self._cached = False
+        if self._fitness.split not in data.loaders:
+            raise InputError(
+                f"fitness: '{self._fitness.metric}' is to be measured on validation data, and there is none. "
+                "Add a val_dataloader, or set fitness.split to train."
+            )
+        module = workshop.new_module()
+        self._has = functools.partial(workshop.pl.utilities.model_helpers.is_overridden, instance=module)
+        if not (self._fitness.is_error or self._has("validation_step")):
+            raise InputError(
+                f"fitness.metric: the module has no validation_step to log '{self._fitness.metric}'. "
+                "Add one or, for a classifier, set fitness.metric to error."
+            )
+        splits = dict.fromkeys((self._fitness.split, "train", "test"))
+        self.passes = [each for split in splits if (each := self._plan(split, classifier))]
+
+    def score(self, weights: Weights) -> Score:
+        self._fill_cache()
+        started = time.perf_counter()
+        fitness, errors = None, {}
+        metrics: dict[str, float] = {}
+        for each in self.passes:
+            logged, count = self.run(each, weights, map_loaders(ScoringSet.feed, each.sets))
+            errors[each.split] = count.error()
+            metrics |= {f"{each.split}/{name}": value for name, value in logged.items() if math.isfinite(value)}
+            if each.split == self._fitness.split:
+                fitness = count.error() if self._fitness.is_error else logged[self._fitness.metric]
+                if fitness is None or not math.isfinite(fitness):
+                    return Score(seconds=time.perf_counter() - started)
+        if errors.get("val") is not None:
+            metrics["val_error"] = errors["val"] or 0.0
+        seconds = time.perf_counter() - started
+        return Score(fitness, errors.get("train"), errors.get("test"), tuple(metrics.items()), seconds)
+
+    def run(self, plan: Pass, weights: Weights, feeds: Any) -> tuple[dict[str, float], ErrorCount]:
+        """What the module logs in one pass over `feeds`, and the errors counted."""
+        module = self._workshop.module(weights)
+        count = ErrorCount()
+        if plan.step is None:
+            override(
+                module,
+                validation_step=do_nothing,
+                **{f"on_validation_{hook}": do_nothing for hook in _VALIDATION_HOOKS},
+            )
+        else:
+            self._optimizers.attach(module)
+            override(module, log=_over_the_epoch(module.log))
+        step = plan.step or "validation_step"
+        if plan.counts_errors:
+            override(module, **{step: _counting(getattr(module, step), module, count)})
+
+        def as_after_fitting(trainer: Trainer, module: LightningModule) -> None:
+            """Validation within `fit` may rely on what the start of fitting has set up."""
+            if plan.step:
+                trainer.strategy.setup_optimizers(trainer)
+            if self._has("on_fit_start"):
+                module.on_fit_start()
+                inherit(module, weights)
+                module.eval()
+            seed_all(self._seed)
+
+        hook = self._workshop.pl.callbacks.LambdaCallback(
+            on_validation_start=as_after_fitting, on_test_start=as_after_fitting
+        )
+        # A schedule that plans for the length of training needs some length.
+        trainer = self._workshop.trainer([hook], max_epochs=-1, max_steps=1000)
+        evaluate, split = (trainer.test, "test") if step == "test_step" else (trainer.validate, "val")
+        evaluate(module, datamodule=self._data.datamodule(split, feeds), verbose=False)
+        return {name: float(value) for name, value in trainer.callback_metrics.items()}, count
+
+    def _plan(self, split: str, classifier: bool) -> Pass | None:
+        fitness = self._fitness
+        loaders = self._data.train_for_scoring if split == "train" else self._data.loaders.get(split)
+        if loaders is None:
+            return None
+        step = None
+        if split == "test" and self._has("test_step"):
+            step = "test_step"
+        elif split in (fitness.split, "test") and not fitness.is_error:
+            step = "validation_step"
+        single = len(leaves(loaders)) == 1
+        sized = all(length(each) is not None for each in leaves(loaders))
+        if split == fitness.split and not single and (split == "train" or fitness.is_error):
+            raise InputError(f"fitness: '{fitness.metric}' cannot be measured on several {split} loaders at once.")
+        # A stream of training data may never end, so it is not read merely for the record.
+        counts_errors = (
+            classifier and single and (sized or split != "train" or fitness.split == "train" or bool(fitness.subset))
+        )
+        if not (step or counts_errors):
+            return None
+        subset = None if split == "test" and sized else fitness.subset
+        widen = split == "train" and step is None
+        sets = map_loaders(lambda each: ScoringSet(split, each, derive(self._seed, split), subset, widen), loaders)
+        return Pass(split, sets, step, counts_errors)
+
+    def _fill_cache(self) -> None:
+        if not self._cached:
+            room = self._workshop.problem.cache_bytes
+            for each in self.passes:
+                for scoring_set in leaves(each.sets):
+                    room -= scoring_set.keep(room)
+            self._cached = True
+
+
+def _counting(step: Callable[..., Any], module: LightningModule, count: ErrorCount) -> Callable[..., Any]:
+    @functools.wraps(step)  # Lightning reads the signature to choose the arguments.
+    def counting_step(batch: Any, *args: Any) -> Any:
+        return count.watch(module, batch, lambda: step(batch, *args))
+
+    return counting_step
+
+
+def _over_the_epoch(log: Callable[..., None]) -> Callable[..., None]:
+    """A value logged per step only would be the last batch's."""
+
+    def log_over_the_epoch(*args: Any, **kwargs: Any) -> None:
+        if kwargs.get("on_epoch") is False:
+            kwargs |= {"on_step": False, "on_epoch": True}
+        log(*args, **kwargs)
+
+    return log_over_the_epoch

@@ -1,0 +1,112 @@
+"""One worker's hold on a problem: everything is set up once, then jobs are trained and scored."""
+
+import copy
+import gc
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+
+from lightning_ga.core.errors import RunError
+from lightning_ga.core.records import Weights
+from lightning_ga.core.seeds import derive
+from lightning_ga.core.work import Job, Problem, Score, Survey, Trained
+from lightning_ga.training.data import Data, map_loaders
+from lightning_ga.training.export import read_weights, to_checkpoint
+from lightning_ga.training.feeds import Feed
+from lightning_ga.training.fine_tune import FineTuner, weights_of
+from lightning_ga.training.isolation import isolated, seed_all
+from lightning_ga.training.scoring import Scorer
+from lightning_ga.training.scoring_sets import pack
+from lightning_ga.training.survey import survey
+from lightning_ga.training.workshop import Workshop
+
+
+class Session:
+    def open(self, problem: Problem, device: int, known: Survey | None) -> Survey:
+        """Set up the model and the data. The first worker makes the survey, and the others are given it."""
+        self._problem = problem
+        with self._working(show_warnings=known is None):
+            seed_all(derive(problem.seed, "module"))
+            self._workshop = workshop = Workshop(problem, device)
+            self._data = Data(workshop)
+            self._tuner = FineTuner(workshop, self._data)
+            feeds = self._data.training_feeds(derive(problem.seed, "first batch"), 0, 1)
+            self._first_batch = map_loaders(_first_batch_only, feeds)
+            known = known or survey(workshop, self._data, self._tuner, self._initial(derive(problem.seed, "survey")))
+            workshop.channels_last = known.channels_last
+            self._scorer = Scorer(workshop, self._data, self._tuner.optimizers, known.classifier)
+        gc.freeze()  # What lives now lives on, so collecting after each job takes a millisecond and not 200.
+        return known
+
+    def fresh(self, seed: int) -> Weights:
+        with self._working():
+            return self._fresh(seed)
+
+    def train(self, job: Job, report: Callable[[int], None]) -> Trained:
+        started = time.perf_counter()
+        with self._working():
+            weights = self._initial(job.seed) if job.weights is None else job.weights
+            batches = self._problem.trainer.accumulate_grad_batches
+            feeds = self._data.training_feeds(job.seed, job.position * batches, job.phi * batches)
+            fit = self._tuner.fit(weights, job.phi, job.seed, feeds, report)
+            steps = fit.steps
+            weights = {} if fit.diverged else weights_of(fit.module)
+            checkpoint = to_checkpoint(self._workshop, fit.module, weights) if weights else {}
+            del fit
+        return Trained(weights, checkpoint, steps, time.perf_counter() - started)
+
+    def score(self, weights: Weights) -> Score:
+        with self._working():
+            return self._scorer.score(weights)
+
+    def close(self) -> None:
+        vars(self).clear()
+        gc.unfreeze()
+
+    @contextmanager
+    def _working(self, show_warnings: bool = False) -> Iterator[None]:
+        try:
+            with isolated(self._problem.threads, show_warnings):
+                yield
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+                raise RunError(
+                    "A worker ran out of memory. Lower executor.workers or executor.cache_mb, or the batch size."
+                ) from error
+            raise
+        gc.collect()  # A Trainer's reference cycles would keep a dozen dead models alive.
+
+    def _initial(self, seed: int) -> Weights:
+        return self._ancestor if self._problem.start_from else self._fresh(seed)
+
+    @cached_property
+    def _ancestor(self) -> Weights:
+        assert self._problem.start_from
+        return read_weights(self._problem.start_from, self._fresh(0))
+
+    def _fresh(self, seed: int) -> Weights:
+        """The weights that a new module would start training from, however late it builds or initialises them."""
+        captured: dict[str, Any] = {}
+
+        def capture(trainer: Trainer, module: LightningModule, *_: Any) -> None:
+            if not captured and not any(map(torch.nn.parameter.is_lazy, module.parameters())):
+                captured.update(copy.deepcopy(weights_of(module)))
+
+        # Lazy layers have their shape only after a forward pass.
+        hook = self._workshop.pl.callbacks.LambdaCallback(
+            on_train_batch_start=capture, on_before_backward=capture, on_train_end=capture
+        )
+        self._tuner.fit(None, 1, derive(seed, "fresh"), self._first_batch, hooks=[hook])
+        return captured
+
+
+def _first_batch_only(feed: Feed) -> Feed:
+    """A feed that repeats one batch, so that initialising a network disturbs no stream."""
+    batch = pack(next(iter(feed)))
+    return Feed(feed, len(feed), lambda: (pickle.loads(batch) for _ in range(len(feed))))

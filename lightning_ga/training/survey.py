@@ -1,0 +1,125 @@
+"""Two trial steps and a trial scoring, which show how the module behaves before any real work is spent."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+
+from lightning_ga.core.errors import InputError, suggest
+from lightning_ga.core.records import Weights
+from lightning_ga.core.seeds import derive
+from lightning_ga.core.work import Survey
+from lightning_ga.networks.discovery import discover
+from lightning_ga.networks.tracing import trace_feeders
+from lightning_ga.training.classification import LossWatch, NotAClassifier
+from lightning_ga.training.data import Data, leaves, map_loaders
+from lightning_ga.training.export import NotPlain, plain
+from lightning_ga.training.fine_tune import FineTuner, weights_of
+from lightning_ga.training.indexed import length
+from lightning_ga.training.scoring import Scorer
+from lightning_ga.training.workshop import Workshop
+
+_TRIAL_STEPS = 2
+
+
+def survey(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> Survey:
+    """Try the module as it is, then in the faster channels-last layout, which `Tensor.view` may not survive."""
+    found = _try(workshop, data, tuner, weights)
+    has_images = any(isinstance(each, torch.Tensor) and each.dim() == 4 for each in weights.values())
+    if not has_images or workshop.problem.trainer.accelerator != "cpu":
+        return found
+    workshop.channels_last = True
+    try:
+        faster = _try(workshop, data, tuner, weights)
+    except Exception:
+        return found
+    return faster if faster.classifier == found.classifier else found
+
+
+def _try(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> Survey:
+    problem = workshop.problem
+    seen: dict[str, Any] = {}
+    losses = LossWatch()
+    with ExitStack() as stack:
+
+        def watch(trainer: Trainer, module: LightningModule) -> None:
+            seen["feeders"] = stack.enter_context(trace_feeders(module))
+            seen["per_epoch"] = any(each.interval == "epoch" for each in trainer.lr_scheduler_configs)
+            stack.enter_context(losses)
+
+        seed = derive(problem.seed, "survey")
+        feeds = data.training_feeds(seed, 0, _TRIAL_STEPS * problem.trainer.accumulate_grad_batches)
+        hook = workshop.pl.callbacks.LambdaCallback(on_train_start=watch)
+        fit = tuner.fit(weights, _TRIAL_STEPS, seed, feeds, hooks=[hook])
+    module = fit.module
+    if not fit.steps:
+        raise InputError("model: Trainer.fit took no step. Is the training loader empty?")
+    optimised = [
+        each for optimizer in module.trainer.optimizers for group in optimizer.param_groups for each in group["params"]
+    ]
+    # Without configure_optimizers, Lightning's placeholder hides whatever optimizer the module made itself.
+    trained = [each for each in optimised or module.parameters() if each.requires_grad]
+    layers = discover(module, trained, seen["feeders"], problem.layers)
+    evolving = {key for layer in layers for key in layer.owners}
+    try:
+        plain(dict(weights))
+    except NotPlain as error:
+        raise InputError(
+            f"model: its state dict holds a {error}, which cannot be saved without pickling code."
+        ) from None
+
+    notices = []
+    after = weights_of(module)
+    if all(torch.equal(after[key], weights[key]) for key in evolving):
+        notices.append("Two trial steps changed no weight. Is the learning rate 0 at the start of a fine-tune?")
+    batches = {split: [length(each) for each in leaves(loaders)] for split, loaders in data.loaders.items()}
+    if seen["per_epoch"]:
+        notices.append(
+            f"The learning-rate scheduler steps once an epoch ({min(map(len, leaves(feeds))):,} batches) and starts "
+            'afresh in each fine-tune, so a shorter one never moves it. Use interval "step" to schedule within φ.'
+        )
+    classifier = (problem.fitness.is_error or losses.seen) and _is_classifier(workshop, data, tuner, weights)
+    _try_scoring(Scorer(workshop, data, tuner.optimizers, classifier), problem.fitness.metric, weights)
+    shapes = {key: list(getattr(value, "shape", ())) for key, value in weights.items()}
+    return Survey(
+        layers=layers,
+        untouched=tuple(key for key in weights if key not in evolving),
+        classifier=classifier,
+        channels_last=workshop.channels_last,
+        signature={"the model's tensors": shapes, "the number of batches": batches},
+        notices=tuple(notices),
+    )
+
+
+def _is_classifier(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> bool:
+    required = workshop.problem.fitness.is_error
+    scorer = Scorer(workshop, data, tuner.optimizers, classifier=True)
+    try:
+        counts = [scorer.run(each, weights, _sample(each.sets))[1] for each in scorer.passes]
+    except NotAClassifier as reason:
+        if required:
+            raise InputError(
+                f"fitness.metric: the classification error does not apply, because {reason}. "
+                "Name a value that validation_step logs."
+            ) from None
+        return False
+    except Exception as error:
+        if required:
+            error.add_note("The built-in `error` calls the module's forward on a batch's inputs.")
+            raise
+        return False  # `forward` does not take the batch as it is, and nobody asked for the error.
+    # A language model may shift its labels inside the step, so errors per position are counted only on request.
+    return required or all(each.one_label_each for each in counts)
+
+
+def _try_scoring(scorer: Scorer, metric: str, weights: Weights) -> None:
+    logged = [scorer.run(each, weights, _sample(each.sets))[0] for each in scorer.passes]
+    if metric != "error" and metric not in logged[0]:
+        raise InputError(
+            f"fitness.metric: validation_step does not log '{metric}'. {suggest(metric, [*logged[0], 'error'])}"
+        )
+
+
+def _sample(sets: Any) -> Any:
+    return map_loaders(lambda each: each.sample(_TRIAL_STEPS), sets)

@@ -1,0 +1,141 @@
+"""Makes a new module and a new Trainer for each use, so that nothing carries over between individuals."""
+
+import copy
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import platformdirs
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from torch import nn
+
+from lightning_ga.core.errors import InputError
+from lightning_ga.core.records import Weights
+from lightning_ga.core.seeds import derive
+from lightning_ga.core.settings import OWNED_CALLBACKS
+from lightning_ga.core.work import Problem
+from lightning_ga.training.isolation import seed_all
+
+
+def do_nothing(*args: Any, **kwargs: Any) -> None:
+    """Stands in for a hook that must not run."""
+
+
+def override(target: object, **methods: Callable[..., Any]) -> None:
+    """Replace methods on one throwaway instance, leaving its class alone."""
+    vars(target).update(methods)
+
+
+class Workshop:
+    def __init__(self, problem: Problem, device: int) -> None:
+        self.problem = problem
+        self.channels_last = False
+        self._device = device
+        self._factory = problem.model.factory("model")
+        # A factory may hand out one instance every time. That one is the user's, and only copies are trained.
+        self._first = self._factory()
+        self.pl = _lightning_of(self._first)
+        self._callbacks, self._plugins = (
+            [each.factory(f"trainer.{key}.{index}") for index, each in enumerate(getattr(problem.trainer, key))]
+            for key in ("callbacks", "plugins")
+        )
+        for make in self._callbacks:
+            self._check_callback(make())
+        try:
+            self.trainer()
+        except (ValueError, self.pl.utilities.exceptions.MisconfigurationException) as error:
+            raise InputError(f"trainer: {error}") from None
+
+    def new_module(self, seed: int | None = None) -> LightningModule:
+        """Unless given a seed, every module is built alike, random attributes outside its state dict included."""
+        seed_all(derive(self.problem.seed, "module") if seed is None else seed)
+        module: LightningModule = self._factory()
+        return copy.deepcopy(module) if module is self._first else module
+
+    def module(self, weights: Weights | None, seed: int | None = None) -> LightningModule:
+        """A module that takes on `weights` once a Trainer has had it build all its layers."""
+        module = self.new_module(seed)
+        setup, configure_model = module.setup, module.configure_model
+
+        def set_up(stage: str) -> None:
+            setup("fit")  # Many modules build their layers for this stage only.
+            if stage != "fit":
+                setup(stage)
+
+        def configure_and_inherit() -> None:
+            configure_model()
+            module.trainer.precision_plugin.convert_module(module)
+            if weights is not None:
+                inherit(module, weights)
+            if self.channels_last:
+                _to_channels_last(module)
+            if not module.training:
+                _train_unfrozen(module)
+
+        override(module, prepare_data=do_nothing, setup=set_up, configure_model=configure_and_inherit)
+        return module
+
+    def trainer(self, hooks: Sequence[Any] = (), with_callbacks: bool = False, **arguments: Any) -> Trainer:
+        """A Trainer that writes nothing and knows of no cluster. `hooks` are callbacks that run first."""
+        settings = self.problem.trainer
+        callbacks = [copy.deepcopy(make()) for make in self._callbacks] if with_callbacks else []
+        plugins = [copy.deepcopy(make()) for make in self._plugins]
+        environments = importlib.import_module(f"{self.pl.__name__}.plugins.environments")
+        trainer: Trainer = self.pl.Trainer(
+            **{key: value for key, value in settings if key not in ("devices", "callbacks", "plugins")},
+            devices=[self._device] if settings.accelerator == "cuda" else 1,
+            callbacks=[*hooks, *callbacks],
+            plugins=[environments.LightningEnvironment(), *plugins],
+            logger=self.pl.loggers.logger.DummyLogger(),
+            # Under SLURM, a Trainer resumes any hpc_ckpt file that it finds in its root folder.
+            default_root_dir=platformdirs.user_cache_path("lightning-ga") / "trainer",
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            enable_autolog_hparams=False,
+            num_sanity_val_steps=0,
+            **arguments,
+        )
+        if settings.accelerator == "cuda":
+            torch.cuda.init()  # Or the first job's seed would not reach the device.
+        return trainer
+
+    def _check_callback(self, callback: Any) -> None:
+        name = type(callback).__name__
+        if not isinstance(callback, self.pl.Callback):
+            raise InputError(f"trainer.callbacks: {name} is not a {self.pl.__name__}.Callback.")
+        if any(base.__name__ in OWNED_CALLBACKS for base in type(callback).__mro__):
+            raise InputError(
+                f"trainer.callbacks: {name} cannot work within a fine-tune. "
+                "lightning-ga itself stops, saves and shows the run; remove the callback."
+            )
+
+
+def inherit(module: LightningModule, weights: Weights) -> None:
+    module.load_state_dict(weights, strict=module.strict_loading)
+
+
+def _lightning_of(module: object) -> Any:
+    """The package that the module derives from: a Trainer accepts only its own package's modules."""
+    for base in type(module).__mro__:
+        if base.__name__ == "LightningModule":
+            return importlib.import_module(base.__module__.partition(".core")[0])
+    raise InputError(f"model: {type(module).__name__} is not a LightningModule.")
+
+
+def _to_channels_last(module: nn.Module) -> None:
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+            for parameter in layer.parameters():
+                if not nn.parameter.is_lazy(parameter) and parameter.dim() == 4:
+                    parameter.data = parameter.data.to(memory_format=torch.channels_last)
+
+
+def _train_unfrozen(module: nn.Module) -> None:
+    """Undo an `eval()` of the whole module, which `Trainer.fit` would keep, except in its frozen parts."""
+    module.train()
+    for part in module.modules():
+        parameters = list(part.parameters())
+        if parameters and not any(each.requires_grad for each in parameters):
+            part.eval()
