@@ -14,7 +14,7 @@ from lightning_ga.config.schema import Config
 from lightning_ga.core.callbacks import Callback, Plan
 from lightning_ga.core.errors import InputError, RunError
 from lightning_ga.core.secrets import redact, without_user_info
-from lightning_ga.core.signals import Interrupted, Signals
+from lightning_ga.core.signals import Signals
 from lightning_ga.core.work import Problem
 from lightning_ga.executors.base import Executor
 from lightning_ga.executors.processes import ProcessExecutor
@@ -90,8 +90,8 @@ class Driver:
     def __init__(self, config: Config, folder: RunFolder, callbacks: Sequence[Callback], signals: Signals) -> None:
         self._config, self._folder, self._signals = config, folder, signals
         self._callbacks = [*callbacks, *config.build_callbacks()]
-        self._ledger = Ledger(folder)
         self._tracker: Tracker | None = None
+        self._ledger = Ledger(folder, lambda: self._tracker.run_id if self._tracker else None)
 
     def run(self, accept: Callable[[], None] = lambda: None) -> None:
         """`accept` is called once everything has been checked, before anything in the folder changes."""
@@ -134,8 +134,9 @@ class Driver:
                 for each in self._callbacks:
                     each.on_start(plan)
                 reason = manager.run()
-            except (Interrupted, KeyboardInterrupt):
-                reason = "interrupted"
+            except BaseException as error:
+                if self._signals.received or isinstance(error, KeyboardInterrupt):
+                    reason = "interrupted"
                 raise
             finally:
                 with self._signals.held():
@@ -150,7 +151,6 @@ class Driver:
             write_report(folder)
         if tracker:
             finish_tracking(tracker, self._config, folder, reason, self._signals)
-            ledger.mlflow_run_id = tracker.run_id or ledger.mlflow_run_id
         with suppress(RunError) if reason == "failed" else ExitStack():
             result = ledger.publish(state, reason)
             for each in self._callbacks:

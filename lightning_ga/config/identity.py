@@ -20,7 +20,8 @@ FREE_KEYS = (
 def require_same(before: dict[str, Any], now: dict[str, Any]) -> None:
     old, new = flatten(before), flatten(now)
     # A key that the stored settings lack is one that a later version added, unless it is the user's own.
-    keys = [*old, *(key for key in new if ".init_args." in key and key not in old)]
+    added = [key for key in new if key not in old and (".init_args." in key or key.rpartition(".")[0] in old)]
+    keys = [*old, *added]
     changed = [
         f"{key} ({old.get(key)} to {new.get(key)})"
         for key in keys

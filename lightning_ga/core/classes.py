@@ -2,6 +2,7 @@
 
 import collections.abc
 import copy
+import enum
 import functools
 import importlib
 import inspect
@@ -104,6 +105,11 @@ def _maker(value: Any, annotation: Any, key: str) -> Callable[[], Any]:
     kinds = [typing.get_origin(each) or each for each in options]
     if isinstance(value, str) and str not in kinds and (type in kinds or collections.abc.Callable in kinds):
         return functools.partial(import_object, value, key)
+    for kind in kinds:
+        if isinstance(kind, enum.EnumType) and isinstance(value, str):
+            if value not in kind.__members__:
+                raise InputError(f"{key}: no member '{value}'. {suggest(value, kind.__members__)}")
+            return functools.partial(kind.__getitem__, value)
     if isinstance(value, dict) and "class_path" in value:
         return _nested(value, options, key)
     if isinstance(value, dict) and holds_class_path(value):
@@ -129,7 +135,7 @@ def _nested(spec: dict[str, Any], options: tuple[Any, ...], key: str) -> Callabl
 
 
 def _convert(value: Any, annotation: Any, key: str) -> Any:
-    """Make the Path, tuple, enum or dataclass that an annotation asks for."""
+    """Make the Path, tuple or dataclass that an annotation asks for."""
     try:
         adapter = TypeAdapter(tuple[annotation], config=ConfigDict(arbitrary_types_allowed=True))
         (converted,) = adapter.validate_python((value,))

@@ -17,6 +17,13 @@ def _lower_case(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
+def _as_devices(value: Any) -> Any:
+    """Lightning also takes -1 for all, and text such as "2" or "0,1"."""
+    if isinstance(value, str) and re.fullmatch(r"-1|\d+|(\d+, *)+\d*", value):
+        value = [int(each) for each in re.findall(r"\d+", value)] if "," in value else int(value)
+    return "auto" if value == -1 else value
+
+
 Components = Annotated[tuple[Component, ...], BeforeValidator(_as_list)]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 AnyCase = BeforeValidator(_lower_case)
@@ -118,7 +125,7 @@ OWNED_CALLBACKS = (
 
 class TrainerArguments(Section):
     accelerator: Annotated[Literal["auto", "cpu", "gpu", "cuda", "mps"], AnyCase] = "auto"
-    devices: Count | tuple[Whole, ...] | Auto | Literal[-1] = "auto"
+    devices: Annotated[Count | tuple[Whole, ...] | Auto, BeforeValidator(_as_devices)] = "auto"
     precision: str | int | None = None
     accumulate_grad_batches: Count = 1
     gradient_clip_val: Number | None = None

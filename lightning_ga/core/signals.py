@@ -26,7 +26,7 @@ class Signals:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         for number, handler in self._previous.items():
             signal.signal(number, handler)
-        if kind is Interrupted:
+        if kind and self.received:  # Whatever fails after a signal, such as a killed loader, fails because of it.
             is_ctrl_c = self._received == signal.SIGINT
             raise (KeyboardInterrupt() if is_ctrl_c else SystemExit(128 + signal.SIGTERM)) from None
 

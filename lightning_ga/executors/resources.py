@@ -49,7 +49,7 @@ def choose_devices(trainer: TrainerArguments) -> tuple[str, list[int]]:
         raise InputError(
             f"trainer.accelerator: '{trainer.accelerator}' was asked for, but torch sees no GPU. Use auto or cpu."
         )
-    if name != "cuda" or trainer.devices in ("auto", -1):
+    if name != "cuda" or trainer.devices == "auto":
         return name, list(range(available[name]))
     devices = list(trainer.devices if isinstance(trainer.devices, tuple) else range(int(trainer.devices)))
     if not devices or max(devices) >= available[name]:

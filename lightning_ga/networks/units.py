@@ -10,7 +10,7 @@ from torch.nn.modules.conv import _ConvNd
 
 _NORMS = (nn.modules.batchnorm._NormBase, nn.GroupNorm, nn.LayerNorm, nn.RMSNorm)
 # The tensors that stand in for `weight` under parametrizations, weight norm, spectral norm and pruning.
-_STAND_IN = re.compile(r"parametrizations\.(\w+)\.original\d*|(\w+)_(?:g|v|orig)")
+_STAND_IN = re.compile(r"parametrizations\.(\w+)\.original\d*|(weight\w*)_(?:g|v|orig)")
 
 
 @dataclass

@@ -20,12 +20,12 @@ from lightning_ga.storage.table import Table
 
 
 class Ledger:
-    def __init__(self, folder: RunFolder) -> None:
+    def __init__(self, folder: RunFolder, mlflow_run_id: Callable[[], str | None]) -> None:
         self._folder = folder
         self._table = Table(folder.individuals, folder.records)
         self._exported: int | None = None
         self._damaged: list[Path] = []
-        self.mlflow_run_id: str | None = folder.result().get("mlflow_run_id")
+        self._mlflow_run_id, self._earlier_id = mlflow_run_id, folder.result().get("mlflow_run_id")
 
     def restore(self, notify: Callable[[str], None]) -> State:
         """The last whole checkpoint. The folder is not changed until `begin`."""
@@ -93,7 +93,7 @@ class Ledger:
             "individuals": state.evaluated,
             "steps": state.steps,
             "seconds": state.seconds,
-            "mlflow_run_id": self.mlflow_run_id,
+            "mlflow_run_id": self._mlflow_run_id() or self._earlier_id,
             "best": {
                 key: getattr(best, key) for key in ("id", "fitness", "phi", "train_error", "test_error", "metrics")
             }

@@ -5,7 +5,6 @@ import re
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import filelock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import MlflowException
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from lightning_ga.core.nested import flatten
 from lightning_ga.core.records import Record
@@ -20,7 +20,7 @@ from lightning_ga.core.summary import MEASURES, curves
 from lightning_ga.storage.folder import RunFolder
 from lightning_ga.storage.history import Entry
 from lightning_ga.tracking.pages import Pages
-from lightning_ga.tracking.store import sqlite_path
+from lightning_ga.tracking.store import sqlite_path, sqlite_uri
 
 _UID_TAG = "lightning_ga.run"
 _NOTE_TAG = "mlflow.note.content"
@@ -29,19 +29,26 @@ _LONGEST_VALUE = 6000
 
 
 class Mirror:
-    def ping(self) -> None:
-        """Returns once MLflow is imported, so that a slow start is not taken for a hanging server."""
+    def prepare(self, uri: str) -> None:
+        """Create a missing SQLite store. MLflow leaves it broken if two processes do so at once, or one is killed."""
+        database = sqlite_path(uri)
+        if database is None or database.exists():
+            return
+        with filelock.FileLock(f"{database}.lock"):
+            if not database.exists():
+                draft = database.with_name(f"{database.name}.draft")
+                for each in (draft, Path(f"{draft}-journal")):
+                    each.unlink(missing_ok=True)
+                SqlAlchemyStore(sqlite_uri(draft), "./mlruns").engine.dispose()
+                draft.replace(database)
 
     def connect(self, uri: str, experiment: str, path: Path, settings: dict[str, Any]) -> str:
         """Find or create the run in the store, and return its id."""
         self._folder = RunFolder(path)
         manifest = self._folder.manifest()
-        database = sqlite_path(uri)
-        # Two processes that create a database at once crash one.
-        with filelock.FileLock(f"{database}.lock") if database else nullcontext():
-            self._client = client = MlflowClient(uri)
-            # Individuals have an experiment of their own, or they would push earlier runs off the first page.
-            home, nursery = self._experiment(experiment), self._experiment(f"{experiment} individuals")
+        self._client = client = MlflowClient(uri)
+        # Individuals have an experiment of their own, or they would push earlier runs off the first page.
+        home, nursery = self._experiment(experiment), self._experiment(f"{experiment} individuals")
         found = client.search_runs([home], f"tags.`{_UID_TAG}` = '{manifest['uid']}'", ViewType.ACTIVE_ONLY)
         tags = {
             _UID_TAG: manifest["uid"],

@@ -14,10 +14,14 @@ def sqlite_path(uri: str) -> Path | None:
     return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).absolute() if uri.startswith(_SQLITE) else None
 
 
+def sqlite_uri(path: Path) -> str:
+    return f"{_SQLITE}{quote(path.as_posix(), safe='/:')}"
+
+
 def choose_uri(configured: str | None, earlier: str | None = None) -> str:
     """The config's URI, else the environment's, else the one that the run used before, else ./mlflow.db."""
     if earlier and (path := sqlite_path(earlier)) and not path.exists():
         earlier = None  # The project has moved.
     uri = configured or os.environ.get("MLFLOW_TRACKING_URI") or earlier or f"{_SQLITE}mlflow.db"
     path = sqlite_path(uri)
-    return f"{_SQLITE}{quote(path.as_posix(), safe='/:')}" if path and "?" not in uri else uri
+    return sqlite_uri(path) if path and "?" not in uri else uri

@@ -103,7 +103,7 @@ class Tracker(Callback):
                 time.sleep(0.05)
 
     def _mirror(self) -> None:
-        self._call("ping", patience=_LOCAL_PATIENCE)
+        self._call("prepare", self._uri, patience=_LOCAL_PATIENCE)  # Waits for the imports, too.
         self.run_id = self._call("connect", *self._connection)
         if not self._ending:
             self._call("set_status", "RUNNING", None)

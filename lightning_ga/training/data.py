@@ -90,6 +90,10 @@ class Data:
         override(stand_in, **{f"{split}_dataloader": lambda: feeds})
         return stand_in
 
+    def release(self) -> None:
+        for each in self._sources:
+            each.release()
+
     def _datamodule(self, given: Any) -> LightningDataModule:
         if isinstance(given, self._pl.LightningDataModule):
             return copy.copy(given)  # type: ignore[no-any-return]

@@ -1,6 +1,5 @@
 """Lightning checkpoints: the one that a trained module becomes, and the one that a population starts from."""
 
-import argparse
 import dataclasses
 import enum
 import inspect
@@ -65,8 +64,8 @@ def to_checkpoint(workshop: Workshop, module: LightningModule, weights: Weights)
     arguments = _plain_items(module.hparams_initial)
     given = model.init_args if type(module).__name__ == model.name else {}
     accepted = inspect.signature(type(module)).parameters
-    if module._hparams_name in accepted:
-        checkpoint["hparams_name"] = module._hparams_name
+    if (all_in_one := getattr(module, "_hparams_name", None)) in accepted:
+        checkpoint["hparams_name"] = all_in_one
     elif holds_class_path(given) or any(_needs_building(module.hparams_initial.get(name)) for name in given):
         # LightningCLI's own form, from which Lightning builds the nested objects.
         instantiator = f"{workshop.pl.__name__}.cli.instantiate_module"
@@ -80,7 +79,7 @@ def to_checkpoint(workshop: Workshop, module: LightningModule, weights: Weights)
 
 
 def _needs_building(value: Any) -> bool:
-    return isinstance(value, enum.Enum | argparse.Namespace) or dataclasses.is_dataclass(value) or callable(value)
+    return isinstance(value, enum.Enum | PurePath) or dataclasses.is_dataclass(value) or callable(value)
 
 
 def read_weights(path: str, expected: Weights) -> Weights:

@@ -41,6 +41,9 @@ class IndexedSource:
         epochs = itertools.count()
         return Feed(self.loader, len(self.loader), lambda: self._epoch(derive(seed, "epoch", next(epochs))))
 
+    def release(self) -> None:
+        self._indexed.release()
+
     def _epoch(self, seed: int) -> Iterator[Any]:
         batches = self._indexed.sampler(seed)
         if not self._indexed.reshuffles:
@@ -52,6 +55,9 @@ class IndexedSource:
 
 class StreamSource:
     """Any other iterable. The run's jobs read consecutive stretches of it, and it starts over when it ends."""
+
+    loader: Any
+    _pass: Iterator[Any]
 
     def __init__(self, open_loader: Callable[[], Any], seed: int) -> None:
         self._open, self._seed = open_loader, seed
@@ -65,11 +71,14 @@ class StreamSource:
         size = length(self.loader) or batches
         return Feed(self.loader, size, lambda: (self._next() for _ in range(size)))
 
+    def release(self) -> None:
+        self.loader, self._pass = None, iter(())
+
     def _rewind(self) -> None:
         seed_cpu(self._seed)
         self.loader = self._open()
         self._position = 0
-        self._pass: Iterator[Any] = iter(())
+        self._pass = iter(())
 
     def _next(self) -> Any:
         # Seeded by position, so that it does not matter who drew random numbers since the last batch.

@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Iterable, Iterator, Sized
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,10 @@ class Indexed:
         return iter(self._workers)
 
     def release(self) -> None:
-        """Let the loader's workers end."""
+        """End the loader's workers. Left to the garbage collector, that takes five seconds for each."""
+        if (running := getattr(self._workers, "_iterator", None)) is not None:
+            with suppress(RuntimeError):  # A scheduler's SIGTERM may have reached them first.
+                running._shutdown_workers()
         self._workers = None
 
     def _start_workers(self) -> DataLoader[Any]:

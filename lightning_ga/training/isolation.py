@@ -9,7 +9,12 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
-_LOGGERS = ("lightning.pytorch", "lightning.fabric", "pytorch_lightning", "lightning_fabric")
+# Each package sets its own logger's level when first imported, which may be later than we do.
+_LOGGERS = [
+    package + part
+    for package in ("lightning.pytorch", "lightning.fabric", "pytorch_lightning", "lightning_fabric")
+    for part in ("", ".utilities", ".accelerators")
+]
 
 
 def seed_cpu(seed: int) -> None:

@@ -110,6 +110,13 @@ class Scorer:
         evaluate(module, datamodule=self._data.datamodule(split, feeds), verbose=False)
         return {name: float(value) for name, value in trainer.callback_metrics.items()}, count
 
+    def release(self) -> None:
+        for each in self._sets():
+            each.release()
+
+    def _sets(self) -> list[ScoringSet]:
+        return [scoring_set for each in self.passes for scoring_set in leaves(each.sets)]
+
     def _plan(self, split: str, classifier: bool) -> Pass | None:
         fitness = self._fitness
         loaders = self._data.train_for_scoring if split == "train" else self._data.loaders.get(split)
@@ -138,9 +145,8 @@ class Scorer:
     def _fill_cache(self) -> None:
         if not self._cached:
             room = self._workshop.problem.cache_bytes
-            for each in self.passes:
-                for scoring_set in leaves(each.sets):
-                    room -= scoring_set.keep(room)
+            for each in self._sets():
+                room -= each.keep(room)
             self._cached = True
 
 

@@ -31,6 +31,9 @@ class ScoringSet:
         self._cache: list[bytes] | None = None
         self._count = len(self._indices) if self._indexed else None
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.feed())
+
     def feed(self) -> Feed:
         assert self._count is not None, "call keep() first"
         cache = self._cache
@@ -39,6 +42,7 @@ class ScoringSet:
 
     def sample(self, batches: int) -> Feed:
         first = list(itertools.islice(self._read(), batches))
+        self.release()
         if not first:
             raise InputError(f"data: the {self._split} loader yields no batch.")
         return Feed(self._loader, len(first), lambda: first)
@@ -59,9 +63,12 @@ class ScoringSet:
         if size > room:
             return 0
         self._cache = cache
+        self.release()
+        return size
+
+    def release(self) -> None:
         if self._indexed:
             self._indexed.release()
-        return size
 
     def _plan(self, indexed: Indexed, widen: bool) -> list[Any]:
         sampler = indexed.sampler(self._seed)

@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,6 +26,8 @@ from lightning_ga.training.scoring import Scorer
 from lightning_ga.training.scoring_sets import pack
 from lightning_ga.training.survey import survey
 from lightning_ga.training.workshop import Workshop
+
+_OUT_OF_MEMORY = re.compile(r"can't allocate memory|DataLoader worker .* signal: Killed")
 
 
 class Session:
@@ -66,6 +69,9 @@ class Session:
             return self._scorer.score(weights)
 
     def close(self) -> None:
+        for part in ("_data", "_scorer"):
+            if hasattr(self, part):  # Opening may have failed half-way.
+                getattr(self, part).release()
         vars(self).clear()
         gc.unfreeze()
 
@@ -75,7 +81,7 @@ class Session:
             with isolated(self._problem.threads, show_warnings):
                 yield
         except (MemoryError, RuntimeError) as error:
-            if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            if isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error)):
                 raise RunError(
                     "A worker ran out of memory. Lower executor.workers or executor.cache_mb, or the batch size."
                 ) from error

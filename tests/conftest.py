@@ -1,0 +1,21 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from lightning_ga.tracking.store import PRIVATE_ENVIRONMENT
+from tests.support import ROOT
+
+os.environ.update(PRIVATE_ENVIRONMENT)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    """Each test works in an empty folder, with no store or cache of the developer's in reach."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "FORCE_COLOR"):
+        monkeypatch.delenv(name, raising=False)

@@ -1,0 +1,77 @@
+import os
+import signal
+from pathlib import Path
+
+import pytest
+import torch
+
+from lightning_ga import RunError
+from lightning_ga.executors import processes
+from tests import modules as m
+from tests.support import evolve, results
+
+ONE_WORKER = {"name": "processes", "workers": 1}
+
+
+class KilledOnce(m.ConvNet):
+    def training_step(self, batch, batch_idx):
+        if batch_idx == 3 and Path("doomed").exists():
+            Path("doomed").unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return self.loss(batch)
+
+
+class AlwaysKilled(m.Classifier):
+    def training_step(self, batch, batch_idx):
+        if batch_idx == 3:
+            Path(f"attempt-{os.getpid()}").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return self.loss(batch)
+
+
+def test_a_killed_worker_is_replaced_and_its_job_retried(capsys):
+    undisturbed = evolve(KilledOnce, m.NoisyPoints(1))
+    Path("doomed").touch()
+    disturbed = evolve(KilledOnce, m.NoisyPoints(1), executor=ONE_WORKER)
+    assert "A worker was lost (killed by signal 9)" in capsys.readouterr().err
+    assert results(disturbed.folder) == results(undisturbed.folder)
+
+
+def test_retries_are_bounded_and_the_message_names_what_to_lower():
+    with pytest.raises(RunError, match=r"died 3 times.*lower executor.workers"):
+        evolve(AlwaysKilled, m.Points, executor=ONE_WORKER)
+    assert len(list(Path().glob("attempt-*"))) == 3
+
+
+def test_running_out_of_memory_names_what_to_lower():
+    class Greedy(m.Classifier):
+        def training_step(self, batch, batch_idx):
+            return torch.empty(2**58)
+
+    with pytest.raises(RunError, match=r"out of memory. Lower executor.workers"):
+        evolve(Greedy, m.Points)
+
+
+def test_automatic_workers_fit_the_memory(monkeypatch, capsys):
+    monkeypatch.setattr(processes, "free_memory", lambda: 2 * 2**30)
+    monkeypatch.setattr("lightning_ga.driver.cores", lambda: 8)
+    evolve(executor={"name": "auto"}, stop={"generations": 1})
+    assert "Using 1 of 2 workers" in capsys.readouterr().err
+
+
+class Noting(m.Classifier):
+    def on_train_start(self):
+        self.note("T" if self.trainer.max_steps == 8 else "")
+
+    def on_validation_start(self):
+        self.note("s")
+
+    def note(self, letter):
+        with Path("order").open("a") as file:
+            file.write(letter)
+
+
+def test_the_last_scorings_wait_so_that_they_can_fill_the_end_of_a_generation():
+    loaders = [m.examples(16, 0)], [m.examples(16, 1)]
+    evolve(Noting, loaders, executor=ONE_WORKER, stop={"generations": 1}, fitness={"split": "train"})
+    assert Path("order").read_text().lstrip("s") == "TsTsTTss"
