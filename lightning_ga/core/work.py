@@ -1,8 +1,8 @@
 """What the driver asks of a worker, and what comes back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from lightning_ga.core.components import Component
 from lightning_ga.core.records import Weights
@@ -10,6 +10,8 @@ from lightning_ga.core.settings import Fitness, LayerFilter, TrainerArguments
 
 if TYPE_CHECKING:
     from lightning_ga.networks.layers import Layer
+
+Layout = Literal["plain", "channels_last", "channels_last_within"]
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,11 @@ class Survey:
     untouched: tuple[str, ...]
     """The state dict's keys that no operator changes."""
     classifier: bool
-    channels_last: bool
+    layout: Layout
+    widening: int
+    """How many training batches make one batch for counting errors."""
+    passes: int
+    """The number of passes over data that scoring takes."""
     signature: dict[str, Any]
     """Tensor shapes and batch counts, to notice another model or data set on resuming."""
     notices: tuple[str, ...]
@@ -71,6 +77,18 @@ class Score:
     test_error: float | None = None
     metrics: tuple[tuple[str, float], ...] = ()
     seconds: float = 0.0
+
+    @staticmethod
+    def combined(passes: Sequence["Score"]) -> "Score":
+        """The whole score. The first pass measures fitness."""
+        seconds = sum(each.seconds for each in passes)
+        if passes[0].fitness is None:
+            return Score(seconds=seconds)
+        train, test = (
+            next((value for each in passes if (value := getattr(each, key)) is not None), None)
+            for key in ("train_error", "test_error")
+        )
+        return Score(passes[0].fitness, train, test, tuple(pair for each in passes for pair in each.metrics), seconds)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import functools
 import math
 import signal
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
@@ -13,9 +12,10 @@ import psutil
 from lightning_ga.core.child import Child, ChildLost
 from lightning_ga.core.errors import RunError
 from lightning_ga.core.records import Weights
-from lightning_ga.core.work import Job, Outcome, Problem, Score, Survey, Trained
+from lightning_ga.core.work import Job, Outcome, Problem, Survey
 from lightning_ga.executors.base import StepReport, TimeLeft
 from lightning_ga.executors.resources import free_memory
+from lightning_ga.executors.schedule import Schedule, Task
 
 ATTEMPTS = 3
 _BYTES_TO_IMPORT = 800 * 2**20
@@ -78,6 +78,12 @@ def _explain(lost: ChildLost) -> str:
     return f"{message} Set executor.name to serial to debug it."
 
 
+def _perform(worker: _Worker, task: Task, report: StepReport) -> Any:
+    if task.trained:
+        return worker.call("score", task.trained.weights, task.scoring_pass)
+    return worker.call("train", task.job, progress=functools.partial(report, task.job.id))
+
+
 class ProcessExecutor:
     def __init__(
         self,
@@ -113,54 +119,29 @@ class ProcessExecutor:
         for worker in self._workers:
             worker.problem, worker.survey = problem, first.survey
         list(self._threads.map(lambda worker: worker.call(None), self._workers))
+        self._passes = first.survey.passes
         return first.survey
 
     def fresh(self, seed: int) -> Weights:
         return self._workers[0].call("fresh", seed)  # type: ignore[no-any-return]
 
     def run(self, jobs: Sequence[Job], time_left: TimeLeft, report: StepReport) -> Iterator[Outcome]:
-        """Training and scoring are separate tasks. The last few scorings wait, to fill the generation's tail."""
-        untrained = deque(jobs)
-        unscored: deque[tuple[Job, Trained]] = deque()
-        idle = self._workers[::-1]
-        running: dict[Future[Any], tuple[_Worker, Job, Trained | None]] = {}
-        done: list[Outcome] = []
-        longest = 0.0
-        while untrained or unscored or running or done:
-            while idle and (untrained or unscored):
-                # Near the deadline nothing waits, so that the run ends within one fine-tune of it.
-                may_wait = 0 < len(untrained) < 2 * self.workers and time_left() > 3 * longest
+        schedule = Schedule(jobs, self._passes, self.workers)
+        idle = list(self._workers)
+        running: dict[Future[Any], tuple[_Worker, Task]] = {}
+        outcomes: list[Outcome | None] = []
+        while True:
+            while idle and (task := schedule.take(time_left())):
                 worker = idle.pop()
-                if unscored and not may_wait:
-                    job, trained = unscored.popleft()
-                    running[self._threads.submit(worker.call, "score", trained.weights)] = (
-                        worker,
-                        job,
-                        trained,
-                    )
-                else:
-                    job = untrained.popleft()
-                    progress = functools.partial(report, job.id)
-                    running[self._threads.submit(worker.call, "train", job, progress=progress)] = (
-                        worker,
-                        job,
-                        None,
-                    )
-            while done:
-                yield done.pop(0)
+                running[self._threads.submit(_perform, worker, task, report)] = worker, task
+            yield from filter(None, outcomes)  # Only now, so that no worker waits for the manager.
+            if not running:
+                return
+            outcomes = []
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                worker, job, scored = running.pop(future)
+                worker, task = running.pop(future)
                 idle.append(worker)
-                result = future.result()
-                longest = max(longest, result.seconds + (scored.seconds if scored else 0))
-                if scored:
-                    done.append(Outcome(job, scored, result))
-                elif result.weights:
-                    unscored.append((job, result))
-                else:
-                    done.append(Outcome(job, result, Score()))
-            if time_left() <= 0:
-                untrained.clear()
+                outcomes.append(schedule.finish(task, future.result()))
 
     def close(self) -> None:
         for worker in self._workers:

@@ -17,7 +17,9 @@ class SerialExecutor:
         self._session = Session()
 
     def open(self, problem: Problem) -> Survey:
-        return self._session.open(problem, self._device, None)
+        survey = self._session.open(problem, self._device, None)
+        self._passes = range(survey.passes)
+        return survey
 
     def fresh(self, seed: int) -> Weights:
         return self._session.fresh(seed)
@@ -25,7 +27,8 @@ class SerialExecutor:
     def run(self, jobs: Sequence[Job], time_left: TimeLeft, report: StepReport) -> Iterator[Outcome]:
         for job in jobs:
             trained = self._session.train(job, functools.partial(report, job.id))
-            yield Outcome(job, trained, self._session.score(trained.weights) if trained.weights else Score())
+            scores = [self._session.score(trained.weights, each) for each in self._passes if trained.weights]
+            yield Outcome(job, trained, Score.combined(scores or [Score()]))
             if time_left() <= 0:
                 return
 

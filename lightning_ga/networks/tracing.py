@@ -1,4 +1,4 @@
-"""Watches a forward pass to tell which layer feeds each normalisation layer."""
+"""Watches forward passes: which layer feeds each normalisation layer, and how large activations are."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 from torch.nn.modules.conv import _ConvNd
 
 from lightning_ga.networks.units import is_norm
@@ -50,3 +51,19 @@ def trace_feeders(root: nn.Module) -> Iterator[dict[str, str | None]]:
             elif is_norm(module):
                 hooks.enter_context(module.register_forward_pre_hook(note_input))
         yield feeders
+
+
+@contextmanager
+def trace_sizes(root: nn.Module) -> Iterator[list[int]]:
+    """Yield a list that forward passes fill with the bytes of every tensor that enters or leaves a layer."""
+    sizes: list[int] = []
+
+    def note(_: nn.Module, inputs: Any, output: Any) -> None:
+        tensors = (*inputs, *(output if isinstance(output, tuple) else [output]))
+        sizes.extend(each.numel() * each.element_size() for each in tensors if isinstance(each, Tensor))
+
+    with ExitStack() as hooks:
+        for module in root.modules():
+            if not isinstance(module, ScriptModule):  # These take no hooks.
+                hooks.enter_context(module.register_forward_hook(note))
+        yield sizes

@@ -36,7 +36,7 @@ class Pass:
 
 
 class Scorer:
-    def __init__(self, workshop: Workshop, data: Data, optimizers: Optimizers, classifier: bool) -> None:
+    def __init__(self, workshop: Workshop, data: Data, optimizers: Optimizers, classifier: bool, widening: int) -> None:
         self._workshop, self._data, self._optimizers = workshop, data, optimizers
         self._fitness = workshop.problem.fitness
         self._seed = derive(workshop.problem.seed, "scoring")
@@ -54,25 +54,37 @@ class Scorer:
                 "Add one or, for a classifier, set fitness.metric to error."
             )
         splits = dict.fromkeys((self._fitness.split, "train", "test"))
-        self.passes = [each for split in splits if (each := self._plan(split, classifier))]
+        self.passes = [each for split in splits if (each := self._plan(split, classifier, widening))]
 
-    def score(self, weights: Weights) -> Score:
-        self._fill_cache()
+    def score(self, weights: Weights, index: int) -> Score:
+        """The part of the score that one pass gives."""
+        plan = self.passes[index]
+        feeds = self.feeds(plan)
         started = time.perf_counter()
-        fitness, errors = None, {}
-        metrics: dict[str, float] = {}
-        for each in self.passes:
-            logged, count = self.run(each, weights, map_loaders(ScoringSet.feed, each.sets))
-            errors[each.split] = count.error()
-            metrics |= {f"{each.split}/{name}": value for name, value in logged.items() if math.isfinite(value)}
-            if each.split == self._fitness.split:
-                fitness = count.error() if self._fitness.is_error else logged[self._fitness.metric]
-                if fitness is None or not math.isfinite(fitness):
-                    return Score(seconds=time.perf_counter() - started)
-        if errors.get("val") is not None:
-            metrics["val_error"] = errors["val"] or 0.0
-        seconds = time.perf_counter() - started
-        return Score(fitness, errors.get("train"), errors.get("test"), tuple(metrics.items()), seconds)
+        logged, count = self.run(plan, weights, feeds)
+        return self.to_score(plan, logged, count.error(), time.perf_counter() - started)
+
+    def feeds(self, plan: Pass) -> Any:
+        if not self._cached:
+            room = self._workshop.problem.cache_bytes
+            for each in self._sets():
+                room -= each.keep(room)
+            self._cached = True
+        return map_loaders(ScoringSet.feed, plan.sets)
+
+    def to_score(self, plan: Pass, logged: dict[str, float], error: float | None, seconds: float) -> Score:
+        logged = {name: value for name, value in logged.items() if math.isfinite(value)}
+        metrics = {f"{plan.split}/{name}": value for name, value in logged.items()}
+        if plan.split == "val" and error is not None:
+            metrics["val_error"] = error
+        fitness = error if self._fitness.is_error else logged.get(self._fitness.metric)
+        return Score(
+            fitness=fitness if plan.split == self._fitness.split else None,
+            train_error=error if plan.split == "train" else None,
+            test_error=error if plan.split == "test" else None,
+            metrics=tuple(metrics.items()),
+            seconds=seconds,
+        )
 
     def run(self, plan: Pass, weights: Weights, feeds: Any) -> tuple[dict[str, float], ErrorCount]:
         """What the module logs in one pass over `feeds`, and the errors counted."""
@@ -117,7 +129,7 @@ class Scorer:
     def _sets(self) -> list[ScoringSet]:
         return [scoring_set for each in self.passes for scoring_set in leaves(each.sets)]
 
-    def _plan(self, split: str, classifier: bool) -> Pass | None:
+    def _plan(self, split: str, classifier: bool, widening: int) -> Pass | None:
         fitness = self._fitness
         loaders = self._data.train_for_scoring if split == "train" else self._data.loaders.get(split)
         if loaders is None:
@@ -138,16 +150,9 @@ class Scorer:
         if not (step or counts_errors):
             return None
         subset = None if split == "test" and sized else fitness.subset
-        widen = split == "train" and step is None
+        widen = widening if split == "train" and step is None else None
         sets = map_loaders(lambda each: ScoringSet(split, each, derive(self._seed, split), subset, widen), loaders)
         return Pass(split, sets, step, counts_errors)
-
-    def _fill_cache(self) -> None:
-        if not self._cached:
-            room = self._workshop.problem.cache_bytes
-            for each in self._sets():
-                room -= each.keep(room)
-            self._cached = True
 
 
 def _counting(step: Callable[..., Any], module: LightningModule, count: ErrorCount) -> Callable[..., Any]:

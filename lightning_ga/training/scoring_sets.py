@@ -18,13 +18,11 @@ from lightning_ga.training.indexed import Indexed, is_indexed, length
 from lightning_ga.training.isolation import seed_cpu
 
 MOST_UNSIZED_BATCHES = 10_000
-# Without gradients, four training batches take about the memory of one with them.
-_WIDENING = 4
 
 
 class ScoringSet:
-    def __init__(self, split: str, loader: Any, seed: int, subset: int | None, widen: bool = False) -> None:
-        """`widen` allows larger batches and keeps the last short one; the built-in error depends on neither."""
+    def __init__(self, split: str, loader: Any, seed: int, subset: int | None, widen: int | None) -> None:
+        """`widen` joins that many batches and keeps the last short one; the built-in error depends on neither."""
         self._split, self._loader, self._seed, self._subset = split, loader, seed, subset
         self._indexed = Indexed(loader) if is_indexed(loader) else None
         self._indices = self._plan(self._indexed, widen) if self._indexed else []
@@ -70,7 +68,7 @@ class ScoringSet:
         if self._indexed:
             self._indexed.release()
 
-    def _plan(self, indexed: Indexed, widen: bool) -> list[Any]:
+    def _plan(self, indexed: Indexed, widen: int | None) -> list[Any]:
         sampler = indexed.sampler(self._seed)
         rng = np.random.default_rng(self._seed)
         if not indexed.has_plain_batches:
@@ -84,7 +82,7 @@ class ScoringSet:
         if self._subset is not None and self._subset < len(rows):
             rows = [rows[each] for each in sorted(rng.choice(len(rows), self._subset, replace=False))]
         if widen and indexed.loader.collate_fn is default_collate:
-            size *= _WIDENING
+            size *= widen
         if sampler.drop_last and not widen and len(rows) >= size:
             rows = rows[: len(rows) // size * size]
         return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -42,8 +42,8 @@ class Session:
             feeds = self._data.training_feeds(derive(problem.seed, "first batch"), 0, 1)
             self._first_batch = map_loaders(_first_batch_only, feeds)
             known = known or survey(workshop, self._data, self._tuner, self._initial(derive(problem.seed, "survey")))
-            workshop.channels_last = known.channels_last
-            self._scorer = Scorer(workshop, self._data, self._tuner.optimizers, known.classifier)
+            workshop.layout = known.layout
+            self._scorer = Scorer(workshop, self._data, self._tuner.optimizers, known.classifier, known.widening)
         gc.freeze()  # What lives now lives on, so collecting after each job takes a millisecond and not 200.
         return known
 
@@ -64,9 +64,9 @@ class Session:
             del fit
         return Trained(weights, checkpoint, steps, time.perf_counter() - started)
 
-    def score(self, weights: Weights) -> Score:
+    def score(self, weights: Weights, scoring_pass: int) -> Score:
         with self._working():
-            return self._scorer.score(weights)
+            return self._scorer.score(weights, scoring_pass)
 
     def close(self) -> None:
         for part in ("_data", "_scorer"):

@@ -1,6 +1,6 @@
 """Two trial steps and a trial scoring, which show how the module behaves before any real work is spent."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import torch
@@ -9,9 +9,10 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning_ga.core.errors import InputError, suggest
 from lightning_ga.core.records import Weights
 from lightning_ga.core.seeds import derive
+from lightning_ga.core.settings import Fitness
 from lightning_ga.core.work import Survey
 from lightning_ga.networks.discovery import discover
-from lightning_ga.networks.tracing import trace_feeders
+from lightning_ga.networks.tracing import trace_feeders, trace_sizes
 from lightning_ga.training.classification import LossWatch, NotAClassifier
 from lightning_ga.training.data import Data, leaves, map_loaders
 from lightning_ga.training.export import NotPlain, plain
@@ -21,20 +22,21 @@ from lightning_ga.training.scoring import Scorer
 from lightning_ga.training.workshop import Workshop
 
 _TRIAL_STEPS = 2
+# Errors are counted in batches as large as keep the largest activation within this size.
+_SCORING_BYTES = 24 * 2**20
+_WIDEST = 64
 
 
 def survey(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> Survey:
     """Try the module as it is, then in the faster channels-last layout, which `Tensor.view` may not survive."""
     found = _try(workshop, data, tuner, weights)
     has_images = any(isinstance(each, torch.Tensor) and each.dim() == 4 for each in weights.values())
-    if not has_images or workshop.problem.trainer.accelerator != "cpu":
-        return found
-    workshop.channels_last = True
-    try:
-        faster = _try(workshop, data, tuner, weights)
-    except Exception:
-        return found
-    return faster if faster.classifier == found.classifier else found
+    if has_images and workshop.problem.trainer.accelerator == "cpu":
+        for workshop.layout in ("channels_last", "channels_last_within"):
+            with suppress(Exception):
+                if (faster := _try(workshop, data, tuner, weights)).classifier == found.classifier:
+                    return faster
+    return found
 
 
 def _try(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> Survey:
@@ -45,6 +47,7 @@ def _try(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> 
 
         def watch(trainer: Trainer, module: LightningModule) -> None:
             seen["feeders"] = stack.enter_context(trace_feeders(module))
+            seen["sizes"] = stack.enter_context(trace_sizes(module))
             seen["per_epoch"] = any(each.interval == "epoch" for each in trainer.lr_scheduler_configs)
             stack.enter_context(losses)
 
@@ -79,22 +82,30 @@ def _try(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> 
             f"The learning-rate scheduler steps once an epoch ({min(map(len, leaves(feeds))):,} batches) and starts "
             'afresh in each fine-tune, so a shorter one never moves it. Use interval "step" to schedule within φ.'
         )
-    classifier = (problem.fitness.is_error or losses.seen) and _is_classifier(workshop, data, tuner, weights)
-    _try_scoring(Scorer(workshop, data, tuner.optimizers, classifier), problem.fitness.metric, weights)
+    widening = max(1, min(_WIDEST, _SCORING_BYTES // max(seen["sizes"], default=1)))
+
+    def scorer_for(classifier: bool) -> Scorer:
+        return Scorer(workshop, data, tuner.optimizers, classifier, widening)
+
+    may_classify = problem.fitness.is_error or losses.seen
+    classifier = may_classify and _is_classifier(scorer_for(True), problem.fitness, weights)
+    scorer = scorer_for(classifier)
+    _try_scoring(scorer, problem.fitness.metric, weights)
     shapes = {key: list(getattr(value, "shape", ())) for key, value in weights.items()}
     return Survey(
         layers=layers,
         untouched=tuple(key for key in weights if key not in evolving),
         classifier=classifier,
-        channels_last=workshop.channels_last,
+        layout=workshop.layout,
+        widening=widening,
+        passes=len(scorer.passes),
         signature={"the model's tensors": shapes, "the number of batches": batches},
         notices=tuple(notices),
     )
 
 
-def _is_classifier(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> bool:
-    required = workshop.problem.fitness.is_error
-    scorer = Scorer(workshop, data, tuner.optimizers, classifier=True)
+def _is_classifier(scorer: Scorer, fitness: Fitness, weights: Weights) -> bool:
+    required = fitness.is_error
     try:
         counts = [scorer.run(each, weights, _sample(each.sets))[1] for each in scorer.passes]
     except NotAClassifier as reason:

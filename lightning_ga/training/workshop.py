@@ -14,8 +14,9 @@ from lightning_ga.core.errors import InputError
 from lightning_ga.core.records import Weights
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.settings import OWNED_CALLBACKS
-from lightning_ga.core.work import Problem
+from lightning_ga.core.work import Layout, Problem
 from lightning_ga.training.isolation import seed_all
+from lightning_ga.training.layout import apply_layout
 
 
 def do_nothing(*args: Any, **kwargs: Any) -> None:
@@ -30,7 +31,7 @@ def override(target: object, **methods: Callable[..., Any]) -> None:
 class Workshop:
     def __init__(self, problem: Problem, device: int) -> None:
         self.problem = problem
-        self.channels_last = False
+        self.layout: Layout = "plain"
         self._device = device
         self._factory = problem.model.factory("model")
         # A factory may hand out one instance every time. That one is the user's, and only copies are trained.
@@ -68,8 +69,7 @@ class Workshop:
             module.trainer.precision_plugin.convert_module(module)
             if weights is not None:
                 inherit(module, weights)
-            if self.channels_last:
-                _to_channels_last(module)
+            apply_layout(module, self.layout)
             if not module.training:
                 _train_unfrozen(module)
 
@@ -122,14 +122,6 @@ def _lightning_of(module: object) -> Any:
         if base.__name__ == "LightningModule":
             return importlib.import_module(base.__module__.partition(".core")[0])
     raise InputError(f"model: {type(module).__name__} is not a LightningModule.")
-
-
-def _to_channels_last(module: nn.Module) -> None:
-    for layer in module.modules():
-        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
-            for parameter in layer.parameters():
-                if not nn.parameter.is_lazy(parameter) and parameter.dim() == 4:
-                    parameter.data = parameter.data.to(memory_format=torch.channels_last)
 
 
 def _train_unfrozen(module: nn.Module) -> None:

@@ -57,21 +57,3 @@ def test_automatic_workers_fit_the_memory(monkeypatch, capsys):
     monkeypatch.setattr("lightning_ga.driver.cores", lambda: 8)
     evolve(executor={"name": "auto"}, stop={"generations": 1})
     assert "Using 1 of 2 workers" in capsys.readouterr().err
-
-
-class Noting(m.Classifier):
-    def on_train_start(self):
-        self.note("T" if self.trainer.max_steps == 8 else "")
-
-    def on_validation_start(self):
-        self.note("s")
-
-    def note(self, letter):
-        with Path("order").open("a") as file:
-            file.write(letter)
-
-
-def test_the_last_scorings_wait_so_that_they_can_fill_the_end_of_a_generation():
-    loaders = [m.examples(16, 0)], [m.examples(16, 1)]
-    evolve(Noting, loaders, executor=ONE_WORKER, stop={"generations": 1}, fitness={"split": "train"})
-    assert Path("order").read_text().lstrip("s") == "TsTsTTss"

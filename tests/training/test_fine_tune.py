@@ -87,8 +87,12 @@ def test_channels_last_is_used_only_where_the_module_survives_it():
         def forward(self, x):
             return self.head(self.conv2(self.conv1(x.view(-1, 1, 4, 4))).flatten(1))
 
-    assert lightning_ga.check(Flattening, m.Points, **small()).channels_last
-    assert not lightning_ga.check(m.ConvNet, m.Points, **small()).channels_last
+    class ViewingEarly(m.ConvNet):
+        def forward(self, x):
+            return self.head(self.conv2(self.conv1(x.view(-1, 1, 4, 4)).view(len(x), -1).view(-1, 4, 4, 4)).flatten(1))
+
+    layouts = [lightning_ga.check(each, m.Points, **small()).layout for each in (Flattening, m.ConvNet, ViewingEarly)]
+    assert layouts == ["channels_last", "channels_last_within", "plain"]
 
 
 @pytest.mark.parametrize("bare", [False, True])
