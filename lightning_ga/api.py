@@ -15,7 +15,8 @@ from lightning_ga.core.errors import InputError, RunError
 from lightning_ga.core.secrets import redact
 from lightning_ga.core.signals import Signals
 from lightning_ga.core.work import Survey
-from lightning_ga.driver import Driver, finish_tracking, start_executor, start_tracker, with_threads
+from lightning_ga.driver import Driver, finish_tracking, start_tracker
+from lightning_ga.executors import choice
 from lightning_ga.run import Run, load
 from lightning_ga.storage.files import write_text
 from lightning_ga.storage.folder import RunFolder
@@ -50,19 +51,14 @@ def evolve(
     files = _listed(config)
     with (
         Signals() as signals,
-        _configured(files, overrides, _with_code(settings, model_factory, datamodule), progress) as (
-            resolved,
-            view,
-        ),
+        _configured(files, overrides, _with_code(settings, model_factory, datamodule), progress) as (resolved, view),
     ):
+        resolved = _settled(resolved)
         name = Path(files[0]).stem if files else resolved.model.name.strip("<>")
         folder = RunFolder(Path(out).expanduser()) if out else _new_folder(name)
         plain = resolved.as_plain()
         with folder.created(
-            yaml_text.dump(plain),
-            bool(out) and folder.path.exists(),
-            name=folder.path.name,
-            settings=redact(plain),
+            yaml_text.dump(plain), bool(out) and folder.path.exists(), name=folder.path.name, settings=redact(plain)
         ):
             Driver(resolved, folder, [view], signals).run()
     return load(folder.path, resolved.model, resolved.data)
@@ -74,11 +70,8 @@ def resume(folder: str | Path, *, overrides: Sequence[str] = (), progress: bool 
     Whatever `evolve` was given as a Python object is given again, as in `model=...` and `data=...`.
     """
     run = RunFolder.existing(Path(folder).expanduser())
-    with (
-        Signals() as signals,
-        run.locked(),
-        _configured([run.config], overrides, settings, progress) as (config, view),
-    ):
+    with Signals() as signals, run.locked(), _configured([run.config], overrides, settings, progress) as (config, view):
+        config = _settled(config)
         plain = config.as_plain()
         identity.require_same(run.manifest()["settings"], redact(plain))
         Driver(config, run, [view], signals).run(lambda: write_text(run.config, yaml_text.dump(plain), durable=True))
@@ -95,15 +88,10 @@ def check(
 ) -> Survey:
     """Build everything as `evolve` would, train two steps, try the scoring, and return what was found."""
     arguments = _with_code(settings, model_factory, datamodule)
-    with (
-        Signals(),
-        _configured(_listed(config), [*overrides, "executor.name=serial", "executor.workers=1"], arguments, True) as (
-            resolved,
-            view,
-        ),
-    ):
+    with Signals(), _configured(_listed(config), overrides, arguments, True) as (resolved, view):
+        resolved = _settled(resolved)
         resolved.build_callbacks()
-        executor, problem = start_executor(resolved, view.on_notice)
+        executor, problem = choice.start(resolved.executor, resolved.problem(), 1, view.on_notice, in_process=True)
         with closing(executor):
             survey = executor.open(problem)
         for notice in survey.notices:
@@ -152,9 +140,14 @@ def _configured(
         for notice in sources.notices:
             view.on_notice(notice)
         try:
-            yield with_threads(config), view
+            yield config, view
         except InputError as error:
             raise InputError(sources.locate(str(error))) from None
+
+
+def _settled(config: Config) -> Config:
+    executor = choice.settle(config.executor, config.trainer, config.build_method().width)
+    return config.model_copy(update={"executor": executor})
 
 
 def _new_folder(name: str) -> RunFolder:

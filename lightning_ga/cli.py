@@ -95,12 +95,7 @@ def check(config: tuple[str, ...], overrides: tuple[str, ...]) -> None:
     survey = api.check(config=config, overrides=overrides)
     rows = [("Layer", "Kind", "Units", "Tensors")]
     rows += [
-        (
-            each.name,
-            each.kind,
-            str(each.units),
-            ", ".join(key.removeprefix(f"{each.name}.") for key in each.owners),
-        )
+        (each.name, each.kind, str(each.units), ", ".join(key.removeprefix(f"{each.name}.") for key in each.owners))
         for each in survey.layers
     ]
     widths = [max(len(row[column]) for row in rows) for column in range(3)]
@@ -110,6 +105,7 @@ def check(config: tuple[str, ...], overrides: tuple[str, ...]) -> None:
         more = f" and {len(survey.untouched) - 8} more" if len(survey.untouched) > 8 else ""
         click.echo(f"Never crossed or mutated: {', '.join(survey.untouched[:8])}{more}")
     click.echo(f"Classification error: {'recorded' if survey.classifier else 'does not apply'}")
+    click.echo(f"Trained in stacks: {'yes' if survey.stacking else 'no'}")
     click.echo("Two steps and the scoring ran. Ready to fit.")
 
 

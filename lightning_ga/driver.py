@@ -1,13 +1,10 @@
 """Assembles a run from its config, and sees it to its end, whichever end that is."""
 
 import os
-import pickle
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-
-import cloudpickle
 
 from lightning_ga.analysis.report import write_report
 from lightning_ga.config.schema import Config
@@ -15,10 +12,7 @@ from lightning_ga.core.callbacks import Callback, Plan
 from lightning_ga.core.errors import InputError, RunError
 from lightning_ga.core.secrets import redact, without_user_info
 from lightning_ga.core.signals import Signals
-from lightning_ga.core.work import Problem
-from lightning_ga.executors.base import Executor
-from lightning_ga.executors.processes import ProcessExecutor
-from lightning_ga.executors.resources import choose_devices, cores
+from lightning_ga.executors import choice
 from lightning_ga.manager import PopulationManager
 from lightning_ga.storage.checkpoint import State
 from lightning_ga.storage.folder import RunFolder
@@ -28,44 +22,6 @@ from lightning_ga.tracking.store import choose_uri
 from lightning_ga.tracking.tracker import Tracker
 
 Notify = Callable[[str], None]
-
-
-def with_threads(config: Config) -> Config:
-    """Settle `threads: auto`. It ignores `workers`, so that their number never changes a result."""
-    if config.executor.threads != "auto":
-        return config
-    threads = max(1, cores() // config.build_method().width)
-    return config.model_copy(update={"executor": config.executor.model_copy(update={"threads": threads})})
-
-
-def start_executor(config: Config, notify: Notify) -> tuple[Executor, Problem]:
-    accelerator, devices = choose_devices(config.trainer)
-    problem = config.problem(accelerator)
-    settings = config.executor
-    if settings.name != "serial":
-        try:
-            cloudpickle.dump(problem, _Nowhere())
-        except (pickle.PicklingError, TypeError, RuntimeError, ValueError, AttributeError) as error:
-            reason = f"the model or data cannot be sent to another process ({error})"
-            if settings.name == "processes":
-                raise InputError(f"executor.name: {reason}. Pass functions that build them, or use serial.") from None
-            notify(
-                f"Training in this process alone, because {reason}. Pass functions that build them to use every core."
-            )
-        else:
-            automatic = max(1, cores() // problem.threads) if accelerator == "cpu" else len(devices)
-            workers = min(automatic if settings.workers == "auto" else settings.workers, config.build_method().width)
-            return ProcessExecutor(workers, settings.workers == "auto", devices, problem.threads, notify), problem
-    from lightning_ga.executors.serial import (
-        SerialExecutor,
-    )  # Imports Lightning, which the driver can do without.
-
-    return SerialExecutor(devices[0]), problem
-
-
-class _Nowhere:
-    def write(self, data: bytes) -> None:
-        pass
 
 
 def start_tracker(config: Config, folder: RunFolder, notify: Notify) -> Tracker:
@@ -98,7 +54,7 @@ class Driver:
         config = self._config
         method = config.build_method()
         with ExitStack() as stack:
-            executor, problem = start_executor(config, self._notify)
+            executor, problem = choice.start(config.executor, config.problem(), method.width, self._notify)
             stack.enter_context(closing(executor))
             if config.tracking.enabled:
                 self._tracker = stack.enter_context(closing(start_tracker(config, self._folder, self._notify)))
@@ -117,7 +73,10 @@ class Driver:
                 state, method, survey.layers, executor, self._ledger, self._callbacks, self._signals,
                 seed=config.seed, fitness=config.fitness, stop=config.stop,
             )  # fmt: skip
-            hardware = f"{problem.trainer.accelerator} (workers: {executor.workers}, threads each: {problem.threads})"
+            stacks = f", stacks of up to {problem.stack}" if survey.stacking else ""
+            hardware = (
+                f"{problem.trainer.accelerator} (workers: {executor.workers}, threads each: {problem.threads}{stacks})"
+            )
             plan = Plan(
                 self._folder.path,
                 config.model.name,

@@ -125,13 +125,7 @@ class PopulationManager:
             if candidate.phi < 1:
                 raise RunError(f"The method asked for φ = {candidate.phi}, and a fine-tune takes at least one step.")
             jobs.append(
-                Job(
-                    id,
-                    derive(self._seed, "individual", id),
-                    int(candidate.phi),
-                    candidate.weights,
-                    self._position,
-                )
+                Job(id, derive(self._seed, "individual", id), int(candidate.phi), candidate.weights, self._position)
             )
             self._position += int(candidate.phi)
         # A job that diverges spends fewer steps than planned, which may leave room for another.
@@ -139,24 +133,24 @@ class PopulationManager:
             if state.evaluated and self._time_left() <= 0:
                 raise _BudgetSpent("seconds")
             for each in self._callbacks:
-                each.on_evaluate(state.generation, {job.id: job.phi for job in affordable})
-            for outcome in self._executor.run(affordable, self._time_left, self._report_steps):
+                each.on_evaluate(state.generation, affordable)
+            for outcome in self._executor.run(jobs, affordable, self._time_left, self._report_steps):
                 self._accept(by_id[outcome.job.id], outcome)
         if any(id not in state.finished for id in by_id):
             raise _BudgetSpent("steps")
         return [state.finished[id] for id in by_id]
 
-    def _affordable(self, jobs: Sequence[Job]) -> list[Job]:
-        """The jobs to run: those that all earlier ones are sure to leave a step for, whenever those were run."""
+    def _affordable(self, jobs: Sequence[Job]) -> dict[int, int]:
+        """The id and φ of the jobs to run: those for which all earlier ones are sure to leave a step."""
         state = self._state
         first = min((job.id for job in jobs), default=0)
         spent = state.steps - sum(state.records[id].steps for id in state.finished if id >= first)
-        affordable = []
+        affordable = {}
         for job in jobs:
             if job.id in state.finished:
                 spent += state.records[job.id].steps
             elif spent < (self._stop.steps or math.inf):
-                affordable.append(job)
+                affordable[job.id] = job.phi
                 spent += job.phi
         return affordable
 
@@ -197,10 +191,7 @@ class PopulationManager:
             state.evaluated += 1
             state.steps += trained.steps
             self._unsaved.append(record)
-            if state.best is None or individual.rank_key < (
-                self._fitness.cost(state.best.fitness),
-                state.best.id,
-            ):
+            if state.best is None or individual.rank_key < (self._fitness.cost(state.best.fitness), state.best.id):
                 state.best, state.best_checkpoint = record, {} if diverged else trained.checkpoint
         for each in self._callbacks:
             each.on_individual(record)

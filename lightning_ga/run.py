@@ -63,8 +63,8 @@ class Run:
             raise InputError(f"{self.folder} has no best.ckpt: no individual was trained successfully.")
         sources = Sources()
         sources.add_file(self._folder.config)
-        sources.add_arguments(self._code | {"trainer": {"callbacks": [], "plugins": []}})
-        return restore(sources.config().problem("cpu"), torch.load(self.best_checkpoint, weights_only=True))
+        sources.add_arguments(self._code | {"trainer": {"accelerator": "cpu", "callbacks": [], "plugins": []}})
+        return restore(sources.config().problem(), torch.load(self.best_checkpoint, weights_only=True))
 
     def plots(self) -> dict[str, "Figure"]:
         """The report's figures, by name."""

@@ -76,10 +76,7 @@ class Terminal(Callback):
     def on_evaluate(self, generation: int, phis: dict[int, int]) -> None:
         self._phis, self._steps, self._scored = phis, dict.fromkeys(phis, 0), 0
         self._bar.reset(
-            self._task,
-            total=sum(phis.values()),
-            description=f"Generation {generation}",
-            note=f"0/{len(phis)} scored",
+            self._task, total=sum(phis.values()), description=f"Generation {generation}", note=f"0/{len(phis)} scored"
         )
 
     def on_steps(self, individual: int, steps: int) -> None:
@@ -92,11 +89,7 @@ class Terminal(Callback):
         self._bar.update(self._task, note=f"{self._scored}/{len(self._phis)} scored")
 
     def on_generation(self, generation: Generation) -> None:
-        best, summary, is_error = (
-            generation.members[0],
-            curves(generation.members),
-            self._plan.fitness.is_error,
-        )
+        best, summary, is_error = (generation.members[0], curves(generation.members), self._plan.fitness.is_error)
         row = _ROW.format(
             generation.index,
             shown(best.fitness, is_error),

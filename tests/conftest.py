@@ -7,6 +7,7 @@ from lightning_ga.tracking.store import PRIVATE_ENVIRONMENT
 from tests.support import ROOT
 
 os.environ.update(PRIVATE_ENVIRONMENT)
+pytest.register_assert_rewrite("tests.executors.contract", "tests.tracking.stores")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

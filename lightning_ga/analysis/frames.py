@@ -14,12 +14,7 @@ def generation_rows(folder: RunFolder) -> list[dict[str, Any]]:
     entries = folder.history.entries()
     records = {each.id: each for entry in entries for each in entry.individuals}
     return [
-        {
-            "generation": entry.generation,
-            "members": list(entry.members),
-            "steps": entry.steps,
-            "seconds": entry.seconds,
-        }
+        {"generation": entry.generation, "members": list(entry.members), "steps": entry.steps, "seconds": entry.seconds}
         | curves([records[id] for id in entry.members])
         for entry in entries
         if entry.members

@@ -39,10 +39,7 @@ def _lines(rows: list[dict[str, Any]], x: str, series: dict[str, str], title: st
     axes = figure.add_subplot()
     for label, key in series.items():
         axes.plot(
-            [each[x] for each in rows],
-            [each[key] for each in rows],
-            marker="." if len(rows) < 50 else "",
-            label=label,
+            [each[x] for each in rows], [each[key] for each in rows], marker="." if len(rows) < 50 else "", label=label
         )
     axes.set_title(title, parse_math=False)
     axes.set_xlabel(x)

@@ -4,16 +4,7 @@ from typing import Any
 
 from lightning_ga.core.settings import OWNED_CALLBACKS, OWNED_TRAINER_KEYS
 
-_ITS_KEYS = {
-    "seed_everything",
-    "model",
-    "data",
-    "trainer",
-    "optimizer",
-    "lr_scheduler",
-    "ckpt_path",
-    "weights_only",
-}
+_ITS_KEYS = {"seed_everything", "model", "data", "trainer", "optimizer", "lr_scheduler", "ckpt_path", "weights_only"}
 _SPEC_KEYS = {"class_path", "init_args", "dict_kwargs", "python_object"}
 
 

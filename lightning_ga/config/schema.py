@@ -72,13 +72,15 @@ class Config(Section):
         """The config as YAML and JSON hold it."""
         return _lists(self.model_dump())  # type: ignore[no-any-return]
 
-    def problem(self, accelerator: str) -> Problem:
-        shared = ("seed", "model", "data", "optimizer", "lr_scheduler", "start_from", "fitness", "layers")
+    def problem(self) -> Problem:
+        shared = ("seed", "model", "data", "optimizer", "lr_scheduler", "start_from", "trainer", "fitness", "layers")
+        name = self.executor.name
         return Problem(
             **{key: getattr(self, key) for key in shared},
-            trainer=self.trainer.model_copy(update={"accelerator": accelerator}),
             threads=int(self.executor.threads),
             cache_bytes=self.executor.cache_mb * 2**20,
+            stack=1 if self.executor.stack == "auto" else self.executor.stack,
+            stacking="always" if name == "stacked" else "if faster" if name == "auto" else "never",
         )
 
     def build_method(self) -> Method:

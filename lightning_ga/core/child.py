@@ -28,12 +28,16 @@ _START = (
 )
 
 
-class ChildLost(Exception):
-    """The process ended before it answered."""
+class WorkerLost(Exception):
+    """A process ended before it answered."""
 
-    def __init__(self, status: int) -> None:
-        super().__init__(f"killed by signal {-status}" if status < 0 else f"exited with status {status}")
-        self.status = status
+    def __init__(self, how: str, out_of_memory: bool = False) -> None:
+        super().__init__(how)
+        self.advice = (
+            "The system does that when memory runs out: lower executor.workers, executor.cache_mb or the batch size."
+            if out_of_memory
+            else "Set executor.name to serial to debug it."
+        )
 
 
 class Child:
@@ -72,7 +76,9 @@ class Child:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
             self.kill()
-            raise ChildLost(self._process.returncode) from None
+            status = self._process.returncode
+            how = f"killed by signal {-status}" if status < 0 else f"exited with status {status}"
+            raise WorkerLost(how, out_of_memory=status == -9) from None
         value = pickle.loads(reply[1])
         if reply[0] == "error":
             raise value from WorkerTraceback(reply[2])
@@ -121,7 +127,7 @@ def _listen(requests: IO[bytes], inbox: "queue.SimpleQueue[bytes]") -> None:
         _kill_group(os.getpid())  # The pipe closed: the parent is gone.
 
 
-def _portable(error: Exception) -> bytes:
+def portable(error: Exception) -> bytes:
     try:
         pickle.loads(data := cloudpickle.dumps(error))
     except Exception:  # Many exceptions cannot be rebuilt from their arguments.
@@ -157,4 +163,4 @@ def _answer(served: Any, request: bytes, replies: IO[bytes]) -> tuple[Any, ...]:
             args = (*args, lambda value: _send(replies, ("progress", value)))
         return "value", cloudpickle.dumps(getattr(served, method)(*args))
     except Exception as error:
-        return "error", _portable(error), traceback.format_exc()
+        return "error", portable(error), traceback.format_exc()

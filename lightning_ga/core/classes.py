@@ -17,13 +17,7 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from lightning_ga.core.errors import InputError, suggest
 
 # Where a name without a module, such as Adam, is looked for.
-_NAMESPACES = (
-    "torch.optim",
-    "torch.optim.lr_scheduler",
-    "lightning.pytorch.callbacks",
-    "torch.nn",
-    "lightning_ga.zoo",
-)
+_NAMESPACES = ("torch.optim", "torch.optim.lr_scheduler", "lightning.pytorch.callbacks", "torch.nn", "lightning_ga.zoo")
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 

@@ -60,6 +60,11 @@ class Fitness(Section):
         """Whether fitness is the built-in classification error."""
         return self.metric == "error"
 
+    @property
+    def is_training_loss(self) -> bool:
+        """Whether fitness is what `training_step` returns, for a module that logs nothing."""
+        return self.metric == "training_loss"
+
     def cost(self, fitness: float | None) -> float:
         """Fitness turned so that lower is better; a missing one is the worst."""
         if fitness is None:
@@ -145,10 +150,13 @@ class TrainerArguments(Section):
 
 
 class ExecutorSettings(Section):
-    name: Annotated[Literal["auto", "serial", "processes"], AnyCase] = "auto"
+    name: Annotated[Literal["auto", "serial", "processes", "stacked", "ray"], AnyCase] = "auto"
     workers: Count | Auto = "auto"
     threads: Count | Auto = "auto"
+    stack: Count | Auto = "auto"
     cache_mb: Whole = 1024
+    address: str = "auto"
+    gpus: Positive = 1.0
 
     @classmethod
     def expand(cls, value: Any) -> Any:

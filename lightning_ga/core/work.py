@@ -29,6 +29,17 @@ class Problem:
     layers: LayerFilter
     threads: int
     cache_bytes: int
+    stack: int
+    """The most individuals in one stack."""
+    stacking: Literal["never", "if faster", "always"]
+
+
+@dataclass(frozen=True)
+class Stacking:
+    equal_phi: bool
+    """Whether the module's training depends on φ, so that only jobs of one φ may share a stack."""
+    passes: tuple[bool, ...]
+    """Which scoring passes can be stacked too."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,10 @@ class Survey:
     signature: dict[str, Any]
     """Tensor shapes and batch counts, to notice another model or data set on resuming."""
     notices: tuple[str, ...]
+    weight_bytes: int
+    activation_bytes: int
+    """The largest tensor between two layers in a training step."""
+    stacking: Stacking | None = None
 
 
 @dataclass(frozen=True)
@@ -82,7 +97,7 @@ class Score:
     def combined(passes: Sequence["Score"]) -> "Score":
         """The whole score. The first pass measures fitness."""
         seconds = sum(each.seconds for each in passes)
-        if passes[0].fitness is None:
+        if not passes or passes[0].fitness is None:
             return Score(seconds=seconds)
         train, test = (
             next((value for each in passes if (value := getattr(each, key)) is not None), None)

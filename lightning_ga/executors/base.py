@@ -1,6 +1,6 @@
 """The interface between the manager and an executor."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Protocol
 
 from lightning_ga.core.records import Weights
@@ -21,8 +21,10 @@ class Executor(Protocol):
     def fresh(self, seed: int) -> Weights:
         """The weights of a newly initialised network."""
 
-    def run(self, jobs: Sequence[Job], time_left: TimeLeft, report: StepReport) -> Iterator[Outcome]:
-        """Start the jobs in order and yield each when done. Once time is up, start none but the first."""
+    def run(
+        self, jobs: Sequence[Job], wanted: Collection[int], time_left: TimeLeft, report: StepReport
+    ) -> Iterator[Outcome]:
+        """Start the `wanted` jobs in order and yield each when done. Once time is up, start none but the first."""
 
     def close(self) -> None:
         """Stop at once and free everything."""

@@ -22,6 +22,14 @@ def cores() -> int:
     return int(min(joblib.cpu_count(), joblib.cpu_count(only_physical_cores=True)))
 
 
+def worker_environment(threads: int) -> dict[str, str]:
+    return {
+        **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads)),
+        # glibc would give each large tensor back to the system and fault it in again at the next step.
+        **dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**30)),
+    }
+
+
 def free_memory(root: Path = Path("/")) -> int:
     """The bytes that new processes may take, within the limit of every control group around this one."""
     free = psutil.virtual_memory().available

@@ -1,58 +1,119 @@
 """The order in which workers take a generation's tasks, so that they all finish together."""
 
+import functools
+import itertools
+import math
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
-from lightning_ga.core.work import Job, Outcome, Score, Trained
+from lightning_ga.core.work import Job, Outcome, Problem, Score, Survey, Trained
+from lightning_ga.executors.base import StepReport
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """Training a job, or one scoring pass over what it trained."""
+    """A call of one method of a worker's session."""
 
-    job: Job
-    trained: Trained | None = None
-    scoring_pass: int | None = None
+    method: str
+    args: tuple[Any, ...]
+    job: Job | None = None
+    progress: Any = None
 
 
-class Schedule:
+class Schedule(Protocol):
+    def take(self, time_left: float) -> Task | None:
+        """The task for an idle worker, if there is one now."""
+
+    def finish(self, task: Task, result: Any) -> list[Outcome]:
+        """Take a task's result, and return the outcomes that it completes."""
+
+
+def plan(
+    jobs: Sequence[Job], wanted: Collection[int], problem: Problem, survey: Survey, workers: int, report: StepReport
+) -> Schedule:
+    if survey.stacking:
+        return Stacks(jobs, wanted, problem.stack, survey.stacking.equal_phi, report)
+    return OneByOne([job for job in jobs if job.id in wanted], survey.passes, workers, report)
+
+
+class OneByOne:
     """Each job is scored as soon as it is trained, but for the last few: their short passes fill the end."""
 
-    def __init__(self, jobs: Sequence[Job], passes: int, workers: int) -> None:
+    def __init__(self, jobs: Sequence[Job], passes: int, workers: int, report: StepReport) -> None:
         self._untrained = deque(jobs)
         self._unscored: list[Task] = []
-        self._passes, self._workers = passes, workers
+        self._passes, self._workers, self._report = passes, workers, report
+        self._trained: dict[int, Trained] = {}
         self._scores: dict[int, dict[int, Score]] = defaultdict(dict)
         self._longest: dict[int | None, float] = defaultdict(float)
         self._started = False
 
     def take(self, time_left: float) -> Task | None:
-        """The task for an idle worker, if there is one now."""
         if time_left <= 0 and self._started:
             self._untrained.clear()
         self._started = True
         # Near the deadline nothing waits, so that the run ends within one fine-tune of it.
-        may_wait = len(self._untrained) < 2 * self._workers and time_left > 4 * sum(self._longest.values())
+        is_late = time_left <= 4 * sum(self._longest.values())
+        may_wait = self._workers > 1 and len(self._untrained) < 2 * self._workers and not is_late
         if self._untrained and (may_wait or not self._unscored):
-            return Task(self._untrained.popleft())
+            job = self._untrained.popleft()
+            return Task("train", (job,), job, functools.partial(self._report, job.id))
         if not self._unscored:
             return None
-        task = max(self._unscored, key=lambda each: self._longest[each.scoring_pass])
+        task = max(self._unscored, key=lambda each: self._longest[each.args[1]])
         self._unscored.remove(task)
         return task
 
-    def finish(self, task: Task, result: Trained | Score) -> Outcome | None:
-        """Take a task's result, and return the job's outcome if that completes it."""
-        self._longest[task.scoring_pass] = max(self._longest[task.scoring_pass], result.seconds)
+    def finish(self, task: Task, result: Trained | Score) -> list[Outcome]:
+        job = task.job
+        assert job
+        kind = None if isinstance(result, Trained) else task.args[1]
+        self._longest[kind] = max(self._longest[kind], result.seconds)
         if isinstance(result, Trained):
             if not result.weights:
-                return Outcome(task.job, result, Score())
-            self._unscored += [Task(task.job, result, each) for each in range(self._passes)]
-            return None
-        assert task.trained
-        scores = self._scores[task.job.id]
-        scores[task.scoring_pass or 0] = result
+                return [Outcome(job, result, Score())]
+            self._trained[job.id] = result
+            self._unscored += [Task("score", (result.weights, each), job) for each in range(self._passes)]
+            return []
+        scores = self._scores[job.id]
+        scores[task.args[1]] = result
         if len(scores) < self._passes:
+            return []
+        return [Outcome(job, self._trained.pop(job.id), Score.combined([scores[each] for each in sorted(scores)]))]
+
+
+class Stacks:
+    """Jobs are dealt into stacks whatever the number of workers, and whichever of them are wanted.
+
+    Rounding depends on a stack's shape, so only then does a job give the same bits in every run.
+    """
+
+    def __init__(
+        self, jobs: Sequence[Job], wanted: Collection[int], size: int, equal_phi: bool, report: StepReport
+    ) -> None:
+        self._wanted, self._report = wanted, report
+        self._stacks: deque[list[Job]] = deque()
+        for _, alike in itertools.groupby(jobs, lambda job: equal_phi and job.phi):
+            group = list(alike)
+            count = math.ceil(len(group) / size)
+            stacks = (group[first::count] for first in range(count))
+            self._stacks.extend(stack for stack in stacks if any(job.id in wanted for job in stack))
+        self._started = False
+
+    def take(self, time_left: float) -> Task | None:
+        if not self._stacks or (time_left <= 0 and self._started):
             return None
-        return Outcome(task.job, task.trained, Score.combined([scores[each] for each in range(self._passes)]))
+        self._started = True
+        stack = self._stacks.popleft()
+
+        def progress(steps: int) -> None:
+            for job in stack:
+                if job.id in self._wanted:
+                    self._report(job.id, min(steps, job.phi))
+
+        return Task("run_stack", (stack,), progress=progress)
+
+    def finish(self, task: Task, result: list[tuple[Trained, Score]]) -> list[Outcome]:
+        return [Outcome(job, *each) for job, each in zip(task.args[0], result, strict=True) if job.id in self._wanted]

@@ -1,12 +1,12 @@
 """Runs every job in this process, where a debugger can follow it."""
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from lightning_ga.core.records import Weights
-from lightning_ga.core.work import Job, Outcome, Problem, Score, Survey
+from lightning_ga.core.work import Job, Outcome, Problem, Survey
 from lightning_ga.executors.base import StepReport, TimeLeft
-from lightning_ga.training.session import Session
+from lightning_ga.executors.schedule import plan
+from lightning_ga.session import Session
 
 
 class SerialExecutor:
@@ -17,20 +17,19 @@ class SerialExecutor:
         self._session = Session()
 
     def open(self, problem: Problem) -> Survey:
-        survey = self._session.open(problem, self._device, None)
-        self._passes = range(survey.passes)
-        return survey
+        self._problem, self._survey = problem, self._session.open(problem, self._device, None)
+        return self._survey
 
     def fresh(self, seed: int) -> Weights:
         return self._session.fresh(seed)
 
-    def run(self, jobs: Sequence[Job], time_left: TimeLeft, report: StepReport) -> Iterator[Outcome]:
-        for job in jobs:
-            trained = self._session.train(job, functools.partial(report, job.id))
-            scores = [self._session.score(trained.weights, each) for each in self._passes if trained.weights]
-            yield Outcome(job, trained, Score.combined(scores or [Score()]))
-            if time_left() <= 0:
-                return
+    def run(
+        self, jobs: Sequence[Job], wanted: Collection[int], time_left: TimeLeft, report: StepReport
+    ) -> Iterator[Outcome]:
+        schedule = plan(jobs, wanted, self._problem, self._survey, self.workers, report)
+        while task := schedule.take(time_left()):
+            arguments = (*task.args, task.progress) if task.progress else task.args
+            yield from schedule.finish(task, getattr(self._session, task.method)(*arguments))
 
     def close(self) -> None:
         self._session.close()

@@ -63,14 +63,7 @@ class Ledger:
         folder = self._folder
         new = sorted(new, key=lambda each: each.id)
         entry = Entry(
-            generation,
-            tuple(new),
-            members,
-            state.best.id,
-            state.evaluated,
-            state.steps,
-            state.seconds,
-            time.time(),
+            generation, tuple(new), members, state.best.id, state.evaluated, state.steps, state.seconds, time.time()
         )
         try:
             size = folder.history.append(entry)

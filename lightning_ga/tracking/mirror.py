@@ -50,11 +50,7 @@ class Mirror:
         # Individuals have an experiment of their own, or they would push earlier runs off the first page.
         home, nursery = self._experiment(experiment), self._experiment(f"{experiment} individuals")
         found = client.search_runs([home], f"tags.`{_UID_TAG}` = '{manifest['uid']}'", ViewType.ACTIVE_ONLY)
-        tags = {
-            _UID_TAG: manifest["uid"],
-            "lightning_ga.folder": str(path),
-            "mlflow.source.name": "lightning-ga",
-        }
+        tags = {_UID_TAG: manifest["uid"], "lightning_ga.folder": str(path), "mlflow.source.name": "lightning-ga"}
         run = found[-1] if found else client.create_run(home, tags=tags, run_name=manifest["name"])
         self._run_id = run.info.run_id
         self._log_settings(run, flatten(settings))
@@ -145,6 +141,8 @@ class Mirror:
             self._evaluated = entry.evaluated
             totals = {"individuals": entry.evaluated, "steps": entry.steps, "seconds": entry.seconds}
             metrics += _metrics(_results(self._records[entry.best]) | totals, now, entry.evaluated)
+        if entry.members:
+            self._records = {id: self._records[id] for id in (*entry.members, entry.best)}
         if metrics:
             note = RunTag(_NOTE_TAG, self._pages.of_run(entry.best, self._generations))
             self._client.log_batch(self._run_id, metrics, tags=[note])

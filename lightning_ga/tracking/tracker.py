@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_ga.core.callbacks import Callback, Plan
-from lightning_ga.core.child import Child, ChildLost
+from lightning_ga.core.child import Child, WorkerLost
 from lightning_ga.core.records import Generation
 from lightning_ga.core.secrets import redact
 from lightning_ga.storage.folder import RunFolder
@@ -29,12 +29,7 @@ _SLOWEST_UPLOAD = 2**20
 
 class Tracker(Callback):
     def __init__(
-        self,
-        folder: RunFolder,
-        uri: str,
-        experiment: str,
-        settings: dict[str, Any],
-        notify: Callable[[str], None],
+        self, folder: RunFolder, uri: str, experiment: str, settings: dict[str, Any], notify: Callable[[str], None]
     ) -> None:
         """`settings` must be free of credentials."""
         self.run_id: str | None = None
@@ -91,7 +86,7 @@ class Tracker(Callback):
                 self._problem = redact(str(error).partition("\n")[0])[:200] if not self._closed else self._problem
                 if last_try or self._closed:
                     return
-                if isinstance(error, ChildLost):
+                if isinstance(error, WorkerLost):
                     self._child = Child("lightning_ga.tracking.mirror.Mirror", _ENVIRONMENT)
                 if not told:
                     self._notify(

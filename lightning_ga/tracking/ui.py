@@ -43,16 +43,7 @@ def serve(uri: str | None, port: int, say: Callable[[str], None]) -> None:
         "MLFLOW_LOGGING_LEVEL": "ERROR",
         "PATH": str(Path(sys.executable).parent),  # With `docker` on PATH, the server contacts its socket.
     }
-    options = [
-        "--host",
-        _HOST,
-        "--port",
-        str(port),
-        "--workers",
-        "1",
-        "--uvicorn-opts",
-        "--log-level warning",
-    ]
+    options = ["--host", _HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], environment)
 
 

@@ -26,6 +26,20 @@ class LossWatch(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def predict(module: nn.Module, batch: Any, step: Callable[[], Any]) -> tuple[Any, Tensor, Tensor]:
+    """Run `step`; return its result, the class scores and the labels. Its forward pass is reused if it is ours."""
+    args, kwargs, labels = _inputs_and_labels(module, batch)
+    outputs = []
+
+    def keep(_: nn.Module, given: Any, named: Any, output: Any) -> None:
+        if len(args) == len(given) == 1 and given[0] is args[0] and not named:
+            outputs.append(output)
+
+    with module.register_forward_hook(keep, with_kwargs=True):
+        result = step()
+    return result, _scores(outputs[0] if outputs else module(*args, **kwargs)), labels
+
+
 class ErrorCount:
     def __init__(self) -> None:
         self.one_label_each = True
@@ -36,26 +50,12 @@ class ErrorCount:
         self._wrong_as_logits: Any = 0
         self._outside_unit_range: Any = 0
 
-    def watch(self, module: nn.Module, batch: Any, step: Callable[[], Any]) -> Any:
-        """Run `step`, then count this batch, reusing the step's forward pass if it made the same one."""
-        args, kwargs, labels = _inputs_and_labels(module, batch)
-        outputs = []
-
-        def keep(_: nn.Module, given: Any, named: Any, output: Any) -> None:
-            if len(args) == len(given) == 1 and given[0] is args[0] and not named:
-                outputs.append(output)
-
-        with module.register_forward_hook(keep, with_kwargs=True):
-            result = step()
-        self._add(_scores(outputs[0] if outputs else module(*args, **kwargs)), labels)
-        return result
-
     def error(self) -> float | None:
         if self._not_numbers or not self._labels:
             return None
         return int(self._wrong_as_logits if self._outside_unit_range else self._wrong) / int(self._labels)
 
-    def _add(self, scores: Tensor, labels: Tensor) -> None:
+    def add(self, scores: Tensor, labels: Tensor) -> None:
         self._not_numbers += scores.isnan().sum()
         if scores.numel() == labels.numel() == len(labels):
             scores, labels = scores.flatten(), labels.flatten()

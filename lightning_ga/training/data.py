@@ -35,6 +35,10 @@ def _is_loader(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, Tensor | np.ndarray | list | tuple | Mapping | str)
 
 
+def feed_seed(job_seed: int, loader: int) -> int:
+    return derive(job_seed, "feed", loader)
+
+
 def leaves(loaders: Any) -> list[Any]:
     found: list[Any] = []
     map_loaders(found.append, loaders)
@@ -56,12 +60,21 @@ class Data:
         # In every worker, because many hooks keep what they prepare. One worker does so before the rest.
         source.prepare_data()
         module.prepare_data()
+        is_overridden = self._pl.utilities.model_helpers.is_overridden
+        workshop.keeps_data_on_gpu = not any(
+            is_overridden("on_before_batch_transfer", each) for each in (source, module)
+        )
         self._set_up("fit")
-        self.loaders = {split: self.open(split) for split in ("train", "val") if self._owner(split)}
+        self.loaders = {
+            split: self.open(split) for split in dict.fromkeys(("train", problem.fitness.split)) if self._owner(split)
+        }
         if self.loaders.get("train") is None:
             raise InputError("data: neither the DataModule nor the module has a train_dataloader.")
         self._stand_in = copy.copy(source)
         self._sources = [self._source_of(index, each) for index, each in enumerate(leaves(self.loaders["train"]))]
+        for each in self._sources:
+            if isinstance(each, IndexedSource):
+                each.indexed.keep_on(workshop.data_device, problem.cache_bytes)
         self.train_for_scoring = self.open("train")
         if self._owner("test"):
             # On copies, because `setup` often replaces the attributes that the training loader needs.
@@ -78,9 +91,7 @@ class Data:
 
     def training_feeds(self, seed: int, position: int, batches: int) -> Any:
         """The loaders for one fine-tune. `position` and `batches` are its stretch of any stream."""
-        feeds = iter(
-            [each.feed(derive(seed, "feed", index), position, batches) for index, each in enumerate(self._sources)]
-        )
+        feeds = iter([each.feed(feed_seed(seed, index), position, batches) for index, each in enumerate(self._sources)])
         return map_loaders(lambda _: next(feeds), self.loaders["train"])
 
     def datamodule(self, split: str, feeds: Any) -> LightningDataModule:
@@ -89,6 +100,15 @@ class Data:
         override(stand_in, prepare_data=do_nothing, setup=do_nothing, teardown=do_nothing)
         override(stand_in, **{f"{split}_dataloader": lambda: feeds})
         return stand_in
+
+    @property
+    def is_one_indexed_loader(self) -> bool:
+        return is_indexed(self.loaders["train"])
+
+    def indexed_source(self) -> IndexedSource:
+        (source,) = self._sources
+        assert isinstance(source, IndexedSource)
+        return source
 
     def release(self) -> None:
         for each in self._sources:
@@ -111,10 +131,7 @@ class Data:
     def _owner(self, split: str) -> Any:
         """Whichever of the DataModule and the module defines this split's loader."""
         is_overridden = self._pl.utilities.model_helpers.is_overridden
-        return next(
-            (each for each in (self._source, self._module) if is_overridden(f"{split}_dataloader", each)),
-            None,
-        )
+        return next((each for each in (self._source, self._module) if is_overridden(f"{split}_dataloader", each)), None)
 
     def _set_up(self, stage: str) -> None:
         seed_all(self._seed)  # Every worker must make the same random split.

@@ -35,22 +35,18 @@ class IndexedSource:
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self.loader = loader
-        self._indexed = Indexed(loader)
+        self.indexed = Indexed(loader)
+
+    def tasks(self, seed: int, epoch: int) -> Iterator[tuple[int, Any]]:
+        seed = derive(seed, "epoch", epoch)
+        return enumerate(self.indexed.order(seed), seed)
 
     def feed(self, seed: int, position: int, batches: int) -> Feed:
         epochs = itertools.count()
-        return Feed(self.loader, len(self.loader), lambda: self._epoch(derive(seed, "epoch", next(epochs))))
+        return Feed(self.loader, len(self.loader), lambda: self.indexed.fetch(self.tasks(seed, next(epochs))))
 
     def release(self) -> None:
-        self._indexed.release()
-
-    def _epoch(self, seed: int) -> Iterator[Any]:
-        batches = self._indexed.sampler(seed)
-        if not self._indexed.reshuffles:
-            batches = list(batches)
-            start = seed % len(batches)
-            batches = batches[start:] + batches[:start]
-        return self._indexed.fetch(batches, seed)
+        self.indexed.release()
 
 
 class StreamSource:

@@ -19,9 +19,9 @@ from lightning_ga.core.seeds import derive
 from lightning_ga.training.data import Data, leaves
 from lightning_ga.training.isolation import seed_all
 from lightning_ga.training.optimizers import Optimizers
-from lightning_ga.training.workshop import Workshop, inherit
+from lightning_ga.training.workshop import Workshop, do_nothing, inherit
 
-_STEPS_BETWEEN_CHECKS = 64
+STEPS_BETWEEN_CHECKS = 64
 _SECONDS_BETWEEN_REPORTS = 0.2
 
 
@@ -43,41 +43,55 @@ class FineTuner:
         phi: int,
         seed: int,
         feeds: Any,
-        report: Callable[[int], None] | None = None,
+        report: Callable[[int], None] = do_nothing,
         hooks: Sequence[Any] = (),
     ) -> Fit:
         """Train `weights`, or new ones drawn from `seed`, on `feeds`."""
-        workshop = self._workshop
-        module = workshop.module(weights, seed if weights is None else None)
-        self.optimizers.attach(module)
-        watch = _Watch(Fit(module), weights, phi, report)
-        own = workshop.pl.callbacks.LambdaCallback(
+        module = self._workshop.module(weights, seed if weights is None else None)
+        watch = _Watch(Fit(module), weights, phi, throttled(report))
+        own = self._workshop.pl.callbacks.LambdaCallback(
             on_train_start=watch.on_train_start,
             on_train_batch_start=watch.on_train_batch_start,
             on_train_batch_end=watch.on_train_batch_end,
         )
+        self.run(module, phi, None if weights is None else derive(seed, "fit"), feeds, [own, *hooks])
+        watch.fit.diverged |= not _is_finite(module)
+        return watch.fit
+
+    def run(self, module: LightningModule, phi: int, seed: int | None, feeds: Any, hooks: Sequence[Any]) -> None:
+        workshop = self._workshop
+        self.optimizers.attach(module)
         steps_per_epoch = math.ceil(min(map(len, leaves(feeds))) / workshop.problem.trainer.accumulate_grad_batches)
         trainer = workshop.trainer(
-            [own, *hooks],
+            hooks,
             with_callbacks=True,
             max_steps=phi,
             max_epochs=math.ceil(phi / steps_per_epoch),  # Schedulers read it.
             limit_val_batches=0,
         )
-        if weights is not None:
-            seed_all(derive(seed, "fit"))
+        if seed is not None:
+            seed_all(seed)
         trainer.fit(module, datamodule=self._data.datamodule("train", feeds))
-        watch.fit.diverged |= not _is_finite(module)
-        return watch.fit
+
+
+def throttled(report: Callable[[int], None]) -> Callable[[int], None]:
+    last = time.monotonic()
+
+    def now_and_then(steps: int) -> None:
+        nonlocal last
+        if time.monotonic() - last > _SECONDS_BETWEEN_REPORTS:
+            last = time.monotonic()
+            report(steps)
+
+    return now_and_then
 
 
 class _Watch:
     """Counts steps, and ends the fine-tune at φ or as soon as the weights are no longer numbers."""
 
-    def __init__(self, fit: Fit, weights: Weights | None, phi: int, report: Callable[[int], None] | None) -> None:
+    def __init__(self, fit: Fit, weights: Weights | None, phi: int, report: Callable[[int], None]) -> None:
         self.fit, self._weights, self._phi, self._report = fit, weights, phi, report
         self._batches = 0
-        self._reported = time.monotonic()
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         if not module.automatic_optimization:
@@ -97,13 +111,11 @@ class _Watch:
         # Reading a GPU's loss would make the host wait for it. A bad loss alone proves nothing: loss scaling
         # skips that step.
         suspect = isinstance(loss, Tensor) and loss.is_cpu and loss.numel() == 1 and not math.isfinite(loss.item())
-        if suspect or self._batches % _STEPS_BETWEEN_CHECKS == 0:
+        if suspect or self._batches % STEPS_BETWEEN_CHECKS == 0:
             self.fit.diverged = not _is_finite(module)
         if self.fit.diverged or self.fit.steps >= self._phi:
             trainer.should_stop = True
-        if self._report and time.monotonic() - self._reported > _SECONDS_BETWEEN_REPORTS:
-            self._reported = time.monotonic()
-            self._report(self.fit.steps)
+        self._report(self.fit.steps)
 
 
 def _is_finite(module: LightningModule) -> bool:

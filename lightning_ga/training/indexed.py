@@ -55,10 +55,6 @@ class Indexed:
         return type(self.loader.batch_sampler) is BatchSampler
 
     @property
-    def reshuffles(self) -> bool:
-        return self.has_plain_batches and type(self.batch_sampler.sampler) is RandomSampler
-
-    @property
     def batch_sampler(self) -> Any:
         return self.loader.sampler if self.loader.batch_sampler is None else self.loader.batch_sampler
 
@@ -67,11 +63,39 @@ class Indexed:
         seed_cpu(seed)
         return _reseeded(self.batch_sampler, seed, self.loader.dataset)
 
-    def fetch(self, batches: Iterable[Any], seed: int) -> Iterator[Any]:
-        """Load the batches with these indices. Random transforms depend on `seed`, not on the worker."""
-        if not self.loader.num_workers or self.in_memory:
-            return map(self._fetcher.load, batches)
-        self._plan.tasks = ((seed + number, indices) for number, indices in enumerate(batches))
+    def order(self, seed: int) -> Iterable[Any]:
+        """One epoch's batches of indices: reshuffled, or from a random batch on if the loader keeps its order."""
+        batches = self.sampler(seed)
+        if not (self.has_plain_batches and type(batches.sampler) is RandomSampler):
+            batches = list(batches)
+            start = seed % len(batches)
+            return batches[start:] + batches[:start]  # type: ignore[no-any-return]
+        shuffler, size = batches.sampler, batches.batch_size
+        if self.in_memory and not shuffler.replacement and len(shuffler) == len(shuffler.data_source):
+            # The sampler's own shuffle, without making a Python number of every index.
+            generator = shuffler.generator or torch.Generator().manual_seed(
+                int(torch.empty((), dtype=torch.int64).random_())
+            )
+            rows = torch.randperm(len(shuffler), generator=generator).numpy()
+            return (rows[number * size : (number + 1) * size] for number in range(len(batches)))
+        return list(batches)
+
+    def load(self, indices: Any) -> Any:
+        return self._fetcher.load(indices)
+
+    def keep_on(self, device: torch.device, room: int) -> None:
+        """Move a data set of tensors to the GPU once, if it fits in `room` bytes."""
+        tensors = self._fetcher.tensors
+        if tensors is not None and sum(each.nbytes for each in tensors) <= room:
+            self._fetcher.tensors = [each.to(device) for each in tensors]
+
+    def fetch(self, tasks: Iterable[tuple[int, Any]]) -> Iterator[Any]:
+        """Load batches, each given as a seed for its random transforms and its indices."""
+        if self.in_memory:
+            return (self.load(indices) for _, indices in tasks)
+        if not self.loader.num_workers:
+            return map(self._fetcher.__getitem__, tasks)
+        self._plan.tasks = tasks
         if self._workers is None:
             self._workers = self._start_workers()
         return iter(self._workers)
@@ -133,7 +157,7 @@ class _Fetcher(Dataset[Any]):
             for subset in self._rows:
                 rows = subset[rows]
             index = torch.from_numpy(rows).long()
-            return [tensor.index_select(0, index.to(tensor.device)) for tensor in self.tensors]
+            return [tensor.index_select(0, index.to(tensor.device, non_blocking=True)) for tensor in self.tensors]
         if not self._batched:
             return self._collate(self._dataset[indices])
         if many := getattr(self._dataset, "__getitems__", None):

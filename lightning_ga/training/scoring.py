@@ -3,7 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from lightning_ga.core.errors import InputError
 from lightning_ga.core.records import Weights
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.work import Score
-from lightning_ga.training.classification import ErrorCount
+from lightning_ga.training.classification import ErrorCount, predict
 from lightning_ga.training.data import Data, leaves, map_loaders
 from lightning_ga.training.indexed import length
 from lightning_ga.training.isolation import seed_all
@@ -48,10 +48,12 @@ class Scorer:
             )
         module = workshop.new_module()
         self._has = functools.partial(workshop.pl.utilities.model_helpers.is_overridden, instance=module)
-        if not (self._fitness.is_error or self._has("validation_step")):
+        if self._fitness.is_training_loss and not module.automatic_optimization:
+            raise InputError("fitness.metric: training_loss needs automatic optimization, or scoring would train.")
+        if not (self._fitness.is_error or self._fitness.is_training_loss or self._has("validation_step")):
             raise InputError(
                 f"fitness.metric: the module has no validation_step to log '{self._fitness.metric}'. "
-                "Add one or, for a classifier, set fitness.metric to error."
+                "Add one, or set fitness.metric to training_loss or, for a classifier, to error."
             )
         splits = dict.fromkeys((self._fitness.split, "train", "test"))
         self.passes = [each for split in splits if (each := self._plan(split, classifier, widening))]
@@ -68,7 +70,7 @@ class Scorer:
         if not self._cached:
             room = self._workshop.problem.cache_bytes
             for each in self._sets():
-                room -= each.keep(room)
+                room -= each.keep(room, self._workshop.data_device)
             self._cached = True
         return map_loaders(ScoringSet.feed, plan.sets)
 
@@ -88,39 +90,49 @@ class Scorer:
 
     def run(self, plan: Pass, weights: Weights, feeds: Any) -> tuple[dict[str, float], ErrorCount]:
         """What the module logs in one pass over `feeds`, and the errors counted."""
-        module = self._workshop.module(weights)
+        module = self.module(plan, weights)
         count = ErrorCount()
-        if plan.step is None:
-            override(
-                module,
-                validation_step=do_nothing,
-                **{f"on_validation_{hook}": do_nothing for hook in _VALIDATION_HOOKS},
-            )
-        else:
-            self._optimizers.attach(module)
-            override(module, log=_over_the_epoch(module.log))
-        step = plan.step or "validation_step"
         if plan.counts_errors:
+            step = plan.step or "validation_step"
             override(module, **{step: _counting(getattr(module, step), module, count)})
 
         def as_after_fitting(trainer: Trainer, module: LightningModule) -> None:
             """Validation within `fit` may rely on what the start of fitting has set up."""
             if plan.step:
+                self._optimizers.attach(module)
                 trainer.strategy.setup_optimizers(trainer)
             if self._has("on_fit_start"):
                 module.on_fit_start()
                 inherit(module, weights)
                 module.eval()
+
+        trainer = self.evaluate(plan, module, feeds, as_after_fitting)
+        return {name: float(value) for name, value in trainer.callback_metrics.items()}, count
+
+    def module(self, plan: Pass, weights: Weights) -> LightningModule:
+        module = self._workshop.module(weights)
+        if plan.step:
+            override(module, log=_over_the_epoch(module.log))
+        if plan.step is None or (plan.step == "validation_step" and self._fitness.is_training_loss):
+            hooks = {f"on_validation_{hook}": do_nothing for hook in _VALIDATION_HOOKS}
+            override(module, validation_step=_logging_loss(module) if plan.step else do_nothing, **hooks)
+        return module
+
+    def evaluate(
+        self, plan: Pass, module: LightningModule, feeds: Any, prepare: Callable[..., None], **arguments: Any
+    ) -> Trainer:
+        """Run the pass. `prepare` gets the Trainer and the module once that is on its device."""
+
+        def start(trainer: Trainer, module: LightningModule) -> None:
+            prepare(trainer, module)
             seed_all(self._seed)
 
-        hook = self._workshop.pl.callbacks.LambdaCallback(
-            on_validation_start=as_after_fitting, on_test_start=as_after_fitting
-        )
+        hook = self._workshop.pl.callbacks.LambdaCallback(on_validation_start=start, on_test_start=start)
         # A schedule that plans for the length of training needs some length.
-        trainer = self._workshop.trainer([hook], max_epochs=-1, max_steps=1000)
-        evaluate, split = (trainer.test, "test") if step == "test_step" else (trainer.validate, "val")
-        evaluate(module, datamodule=self._data.datamodule(split, feeds), verbose=False)
-        return {name: float(value) for name, value in trainer.callback_metrics.items()}, count
+        trainer = self._workshop.trainer([hook], max_epochs=-1, max_steps=1000, **arguments)
+        loop, split = (trainer.test, "test") if plan.step == "test_step" else (trainer.validate, "val")
+        loop(module, datamodule=self._data.datamodule(split, feeds), verbose=False)
+        return trainer
 
     def release(self) -> None:
         for each in self._sets():
@@ -158,9 +170,20 @@ class Scorer:
 def _counting(step: Callable[..., Any], module: LightningModule, count: ErrorCount) -> Callable[..., Any]:
     @functools.wraps(step)  # Lightning reads the signature to choose the arguments.
     def counting_step(batch: Any, *args: Any) -> Any:
-        return count.watch(module, batch, lambda: step(batch, *args))
+        result, scores, labels = predict(module, batch, lambda: step(batch, *args))
+        count.add(scores, labels)
+        return result
 
     return counting_step
+
+
+def _logging_loss(module: LightningModule) -> Callable[..., None]:
+    @functools.wraps(module.training_step)
+    def step(*args: Any) -> None:
+        if (output := module.training_step(*args)) is not None:
+            module.log("training_loss", output["loss"] if isinstance(output, Mapping) else output)
+
+    return step
 
 
 def _over_the_epoch(log: Callable[..., None]) -> Callable[..., None]:

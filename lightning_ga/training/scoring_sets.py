@@ -45,9 +45,10 @@ class ScoringSet:
             raise InputError(f"data: the {self._split} loader yields no batch.")
         return Feed(self._loader, len(first), lambda: first)
 
-    def keep(self, room: int) -> int:
+    def keep(self, room: int, device: torch.device) -> int:
         """Hold the batches in memory if they fit in `room` bytes, and return the bytes taken."""
         if self._indexed and self._indexed.in_memory:
+            self._indexed.keep_on(device, room)
             return 0
         cache, size, count = [], 0, 0
         for batch in self._read():
@@ -85,11 +86,12 @@ class ScoringSet:
             size *= widen
         if sampler.drop_last and not widen and len(rows) >= size:
             rows = rows[: len(rows) // size * size]
+        rows = np.asarray(rows) if indexed.in_memory else rows  # type: ignore[assignment]
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
     def _read(self) -> Iterable[Any]:
         seed_cpu(self._seed)
-        return self._indexed.fetch(self._indices, self._seed) if self._indexed else self._read_stream()
+        return self._indexed.fetch(enumerate(self._indices, self._seed)) if self._indexed else self._read_stream()
 
     def _read_stream(self) -> Iterator[Any]:
         examples, unbounded = 0, self._subset is None and length(self._loader) is None

@@ -82,7 +82,8 @@ def _try(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> 
             f"The learning-rate scheduler steps once an epoch ({min(map(len, leaves(feeds))):,} batches) and starts "
             'afresh in each fine-tune, so a shorter one never moves it. Use interval "step" to schedule within φ.'
         )
-    widening = max(1, min(_WIDEST, _SCORING_BYTES // max(seen["sizes"], default=1)))
+    activation_bytes = max([1, *seen["sizes"]])
+    widening = max(1, min(_WIDEST, _SCORING_BYTES // activation_bytes))
 
     def scorer_for(classifier: bool) -> Scorer:
         return Scorer(workshop, data, tuner.optimizers, classifier, widening)
@@ -101,6 +102,8 @@ def _try(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> 
         passes=len(scorer.passes),
         signature={"the model's tensors": shapes, "the number of batches": batches},
         notices=tuple(notices),
+        weight_bytes=sum(getattr(each, "nbytes", 0) for each in weights.values()),
+        activation_bytes=activation_bytes,
     )
 
 
@@ -127,9 +130,8 @@ def _is_classifier(scorer: Scorer, fitness: Fitness, weights: Weights) -> bool:
 def _try_scoring(scorer: Scorer, metric: str, weights: Weights) -> None:
     logged = [scorer.run(each, weights, _sample(each.sets))[0] for each in scorer.passes]
     if metric != "error" and metric not in logged[0]:
-        raise InputError(
-            f"fitness.metric: validation_step does not log '{metric}'. {suggest(metric, [*logged[0], 'error'])}"
-        )
+        valid = {*logged[0], "error", "training_loss"}
+        raise InputError(f"fitness.metric: validation_step does not log '{metric}'. {suggest(metric, valid)}")
 
 
 def _sample(sets: Any) -> Any:

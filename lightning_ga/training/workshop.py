@@ -32,11 +32,14 @@ class Workshop:
     def __init__(self, problem: Problem, device: int) -> None:
         self.problem = problem
         self.layout: Layout = "plain"
+        self.keeps_data_on_gpu = True
         self._device = device
         self._factory = problem.model.factory("model")
-        # A factory may hand out one instance every time. That one is the user's, and only copies are trained.
-        self._first = self._factory()
-        self.pl = _lightning_of(self._first)
+        # A factory may hand out one module every time, or build each around one backbone. Such tensors are the
+        # user's, and only copies are trained.
+        first = self._factory()
+        self.pl = _lightning_of(first)
+        self._users_own = {id(each): each for each in (first, *first.parameters(), *first.buffers())}
         self._callbacks, self._plugins = (
             [each.factory(f"trainer.{key}.{index}") for index, each in enumerate(getattr(problem.trainer, key))]
             for key in ("callbacks", "plugins")
@@ -48,16 +51,23 @@ class Workshop:
         except (ValueError, self.pl.utilities.exceptions.MisconfigurationException) as error:
             raise InputError(f"trainer: {error}") from None
 
+    @property
+    def data_device(self) -> torch.device:
+        """Where data sets of tensors are kept. Code that handles a batch before its transfer expects the CPU."""
+        on_gpu = self.problem.trainer.accelerator == "cuda" and self.keeps_data_on_gpu
+        return torch.device("cuda", self._device) if on_gpu else torch.device("cpu")
+
     def new_module(self, seed: int | None = None) -> LightningModule:
         """Unless given a seed, every module is built alike, random attributes outside its state dict included."""
         seed_all(derive(self.problem.seed, "module") if seed is None else seed)
         module: LightningModule = self._factory()
-        return copy.deepcopy(module) if module is self._first else module
+        is_shared = any(id(each) in self._users_own for each in (module, *module.parameters(), *module.buffers()))
+        return copy.deepcopy(module) if is_shared else module
 
     def module(self, weights: Weights | None, seed: int | None = None) -> LightningModule:
         """A module that takes on `weights` once a Trainer has had it build all its layers."""
         module = self.new_module(seed)
-        setup, configure_model = module.setup, module.configure_model
+        setup, configure_model, configure_callbacks = module.setup, module.configure_model, module.configure_callbacks
 
         def set_up(stage: str) -> None:
             setup("fit")  # Many modules build their layers for this stage only.
@@ -73,17 +83,24 @@ class Workshop:
             if not module.training:
                 _train_unfrozen(module)
 
+        def usable_callbacks() -> list[Any]:
+            given = configure_callbacks()
+            return [
+                each for each in (given if isinstance(given, Sequence) else [given]) if each and not _is_owned(each)
+            ]
+
         override(module, prepare_data=do_nothing, setup=set_up, configure_model=configure_and_inherit)
+        override(module, configure_callbacks=usable_callbacks)
         return module
 
     def trainer(self, hooks: Sequence[Any] = (), with_callbacks: bool = False, **arguments: Any) -> Trainer:
         """A Trainer that writes nothing and knows of no cluster. `hooks` are callbacks that run first."""
         settings = self.problem.trainer
+        passed = {key: value for key, value in settings if key not in ("devices", "callbacks", "plugins")}
         callbacks = [copy.deepcopy(make()) for make in self._callbacks] if with_callbacks else []
         plugins = [copy.deepcopy(make()) for make in self._plugins]
         environments = importlib.import_module(f"{self.pl.__name__}.plugins.environments")
         trainer: Trainer = self.pl.Trainer(
-            **{key: value for key, value in settings if key not in ("devices", "callbacks", "plugins")},
             devices=[self._device] if settings.accelerator == "cuda" else 1,
             callbacks=[*hooks, *callbacks],
             plugins=[environments.LightningEnvironment(), *plugins],
@@ -95,7 +112,7 @@ class Workshop:
             enable_model_summary=False,
             enable_autolog_hparams=False,
             num_sanity_val_steps=0,
-            **arguments,
+            **passed | arguments,
         )
         if settings.accelerator == "cuda":
             torch.cuda.init()  # Or the first job's seed would not reach the device.
@@ -105,7 +122,7 @@ class Workshop:
         name = type(callback).__name__
         if not isinstance(callback, self.pl.Callback):
             raise InputError(f"trainer.callbacks: {name} is not a {self.pl.__name__}.Callback.")
-        if any(base.__name__ in OWNED_CALLBACKS for base in type(callback).__mro__):
+        if _is_owned(callback):
             raise InputError(
                 f"trainer.callbacks: {name} cannot work within a fine-tune. "
                 "lightning-ga itself stops, saves and shows the run; remove the callback."
@@ -114,6 +131,10 @@ class Workshop:
 
 def inherit(module: LightningModule, weights: Weights) -> None:
     module.load_state_dict(weights, strict=module.strict_loading)
+
+
+def _is_owned(callback: object) -> bool:
+    return any(base.__name__ in OWNED_CALLBACKS for base in type(callback).__mro__)
 
 
 def _lightning_of(module: object) -> Any:

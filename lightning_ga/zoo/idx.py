@@ -24,12 +24,7 @@ _TIMEOUT = 30
 class IdxSet:
     def __init__(self, name: str, source: Any, root: Path | str | None, mirror: str | None) -> None:
         """`source` is torchvision's class for the data set, which knows its layout, address and checksums."""
-        self._name, self._source, self._root, self._mirror = (
-            name,
-            source,
-            root and Path(root).expanduser(),
-            mirror,
-        )
+        self._name, self._source, self._root, self._mirror = (name, source, root and Path(root).expanduser(), mirror)
 
     def read(self) -> list[tuple[Tensor, Tensor]]:
         """Images and labels, for training and then for testing."""

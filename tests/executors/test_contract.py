@@ -1,4 +1,4 @@
-"""Every executor gives the same individuals, bit for bit."""
+"""Every executor gives the same individuals."""
 
 import subprocess
 import sys
@@ -8,24 +8,53 @@ from pathlib import Path
 import pytest
 
 import lightning_ga
+from benchmarks import loopback
 from tests import modules as m
-from tests.support import evolve, results
+from tests.executors import contract
+from tests.support import ROOT, evolve, results
 
-METHOD = {"population": 6, "elite": 2, "mutation_rate": 0.5, "phi": {"min": 3, "max": 30}}
-STOP = {"steps": 200, "generations": None}
+
+@pytest.mark.parametrize(
+    ("executor", "exact"),
+    [
+        ({"name": "serial"}, True),
+        ({"name": "processes", "workers": 2}, True),
+        ({"name": "stacked", "workers": 2, "stack": 3}, False),
+    ],
+    ids=["serial", "processes", "stacked"],
+)
+def test_the_contract(executor, exact):
+    contract.check(executor, exact)
+
+
+@pytest.mark.skipif(not loopback.is_possible(), reason="needs `unshare` and `ip`, to keep Ray on loopback")
+def test_the_contract_on_two_ray_nodes_and_the_loss_of_one():
+    pytest.importorskip("ray")
+    done = loopback.run(
+        [sys.executable, ROOT / "tests/executors/on_ray.py"], capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr[-5000:]
+    assert "A worker was lost" in done.stderr
 
 
 @pytest.mark.parametrize(
     ("data", "workers", "threads"),
-    [(m.NoisyPoints(2), 2, 1), (m.StreamedPoints, 3, 1), (m.NoisyPoints(0), 1, 2)],
+    [(m.NoisyPoints(2), 2, 1), (m.StreamedPoints, 3, 1), (m.Points, 1, 2)],
     ids=["loader workers", "stream", "two threads"],
 )
-def test_processes_equal_serial(data, workers, threads):
+def test_dropout_and_random_data_do_not_depend_on_the_worker(data, workers, threads):
+    method = contract.METHOD | {"phi": {"min": 3, "max": 14}}
     serial, parallel = (
-        evolve(m.ConvNet, data, method=METHOD, stop=STOP, executor={**executor, "threads": threads})
+        evolve(
+            m.ConvNet,
+            data,
+            method=method,
+            stop={"generations": 2, "steps": 150},
+            executor={**executor, "threads": threads},
+        )
         for executor in ({"name": "serial"}, {"name": "processes", "workers": workers})
     )
-    assert serial.result["generations"] > 1
+    assert serial.result["generations"] == 2
     assert results(serial.folder) == results(parallel.folder)
 
 

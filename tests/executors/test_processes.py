@@ -54,6 +54,6 @@ def test_running_out_of_memory_names_what_to_lower():
 
 def test_automatic_workers_fit_the_memory(monkeypatch, capsys):
     monkeypatch.setattr(processes, "free_memory", lambda: 2 * 2**30)
-    monkeypatch.setattr("lightning_ga.driver.cores", lambda: 8)
+    monkeypatch.setattr("lightning_ga.executors.choice.cores", lambda: 8)
     evolve(executor={"name": "auto"}, stop={"generations": 1})
     assert "Using 1 of 2 workers" in capsys.readouterr().err

@@ -5,23 +5,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lightning_ga.core.work import Job, Score, Trained
-from lightning_ga.executors.schedule import Schedule
+from lightning_ga.executors.schedule import OneByOne
 
 
 def simulate(phis, passes, workers, deadline=math.inf):
     """Run a generation on a simulated clock, where a step takes a second. Returns its end and the ids done."""
-    schedule = Schedule([Job(id, 0, phi, None, 0) for id, phi in enumerate(phis)], len(passes), workers)
+    schedule = OneByOne([Job(id, 0, phi, None, 0) for id, phi in enumerate(phis)], len(passes), workers, print)
     now, running, done = 0, [], []
     while True:
         while len(running) < workers and (task := schedule.take(deadline - now)):
-            seconds = passes[task.scoring_pass] if task.trained else task.job.phi
-            result = Score(0.0, seconds=seconds) if task.trained else Trained({"w": 0}, {}, task.job.phi, seconds)
-            heapq.heappush(running, (now + seconds, id(task), task, result))
+            phi = task.job.phi
+            result = (
+                Trained({"w": 0}, {}, phi, phi) if task.method == "train" else Score(0.0, seconds=passes[task.args[1]])
+            )
+            heapq.heappush(running, (now + result.seconds, id(task), task, result))
         if not running:
             return now, sorted(done)
         now, _, task, result = heapq.heappop(running)
-        if outcome := schedule.finish(task, result):
-            done.append(outcome.job.id)
+        done += [each.job.id for each in schedule.finish(task, result)]
 
 
 def test_seven_children_on_two_workers_take_three_and_a_half_turns_and_not_four():

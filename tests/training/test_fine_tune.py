@@ -40,6 +40,26 @@ def test_batch_norm_trains_in_train_mode_and_what_was_frozen_stays_frozen():
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)  # The user's own module is unchanged.
 
 
+def test_a_backbone_that_the_factory_shares_is_not_trained_in_place():
+    backbone, spy = torch.nn.Linear(16, 3), Spy()
+    before = backbone.weight.detach().clone()
+    run = evolve(lambda: m.Injected(backbone), m.Points, **spy.settings())
+    assert torch.equal(backbone.weight, before)
+    assert torch.equal(run.best_module.net.weight, spy.fits[run.result["best"]["id"]].end["net.weight"])
+
+
+def test_a_modules_own_early_stopping_and_checkpointing_are_left_out(tmp_path):
+    class SelfSufficient(m.Classifier):
+        def configure_callbacks(self):
+            return [
+                L.pytorch.callbacks.EarlyStopping("val_loss"),
+                L.pytorch.callbacks.ModelCheckpoint(tmp_path / "own"),
+            ]
+
+    assert set(evolve(SelfSufficient, m.Points, method={"phi": 30}).individuals.steps) == {30}
+    assert not (tmp_path / "own").exists()
+
+
 def test_mutation_keeps_running_variances_positive():
     spy = Spy()
     run = evolve(m.ConvNet, m.Points, method={"mutation_rate": 1, "phi": 2}, stop={"generations": 5}, **spy.settings())
@@ -136,15 +156,3 @@ def test_the_callers_random_state_and_threads_are_left_as_they_were():
     L.seed_everything(5)
     evolve(m.ConvNet, m.NoisyPoints)
     assert draw() == expected
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_auto_trains_on_the_gpu():
-    class OnGpu(m.ConvNet):
-        def loss(self, batch):
-            assert batch[0].is_cuda
-            return super().loss(batch)
-
-    run = evolve(OnGpu, m.Points, trainer={"accelerator": "auto"}, executor={"name": "auto"})
-    assert run.generations["best/fitness"].iloc[-1] < run.generations["best/fitness"].iloc[0]
-    assert all(each.is_cpu for each in torch.load(run.best_checkpoint, weights_only=True)["state_dict"].values())

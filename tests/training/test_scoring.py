@@ -1,6 +1,6 @@
 import pytest
 import torch
-from torch import nn
+from lightning.pytorch import demos
 from torch.nn import functional as F
 
 from lightning_ga import InputError
@@ -72,8 +72,19 @@ def test_dict_batches_get_errors():
 )
 def test_the_error_of_other_outputs(scores, labels, error):
     count = ErrorCount()
-    count.watch(nn.Identity(), (scores, labels), lambda: None)
+    count.add(scores, labels)
     assert count.error() == error
+
+
+def test_a_module_that_logs_nothing_evolves_on_its_training_loss():
+    run = evolve(NoValidation, m.Points, fitness={"metric": "training_loss", "split": "train"})
+    assert run.result["best"]["fitness"] == pytest.approx(run.best_module.loss(m.examples(192, 0)).item())
+
+
+@pytest.mark.parametrize("model", [demos.BoringModel, demos.DemoModel])
+def test_lightnings_demo_modules_evolve(model):
+    best = evolve(model, demos.BoringDataModule, fitness="training_loss").generations["best/fitness"]
+    assert best.iloc[-1] < best.iloc[0]
 
 
 class NoValidation(m.Classifier):
@@ -84,7 +95,7 @@ class NoValidation(m.Classifier):
     ("model", "data", "fitness", "message"),
     [
         (m.Classifier, m.Points, "val_los", "does not log 'val_los'. Did you mean 'val_loss'"),
-        (m.Recurrent, m.Points, {}, "does not log 'val_loss'.*Valid names: error, val_acc"),
+        (m.Recurrent, m.Points, {}, "does not log 'val_loss'.*Valid names: error, training_loss, val_acc"),
         (m.TiedLanguageModel, m.Text, "error", "classification error does not apply, because a batch is neither"),
         (m.ParametrizedRegressor, m.Points, "error", "labels are not 0 and 1"),
         (NoValidation, m.Points, {}, "no validation_step"),

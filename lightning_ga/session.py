@@ -5,18 +5,22 @@ import gc
 import pickle
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
-from lightning_ga.core.errors import RunError
+from lightning_ga.core.errors import InputError, RunError
 from lightning_ga.core.records import Weights
 from lightning_ga.core.seeds import derive
-from lightning_ga.core.work import Job, Problem, Score, Survey, Trained
+from lightning_ga.core.work import Job, Problem, Score, Stacking, Survey, Trained
+from lightning_ga.stacking.jobs import run_stack
+from lightning_ga.stacking.stack import NotStackable
+from lightning_ga.stacking.trial import Trial, is_faster_stacked
 from lightning_ga.training.data import Data, map_loaders
 from lightning_ga.training.export import read_weights, to_checkpoint
 from lightning_ga.training.feeds import Feed
@@ -25,7 +29,7 @@ from lightning_ga.training.isolation import isolated, seed_all
 from lightning_ga.training.scoring import Scorer
 from lightning_ga.training.scoring_sets import pack
 from lightning_ga.training.survey import survey
-from lightning_ga.training.workshop import Workshop
+from lightning_ga.training.workshop import Workshop, do_nothing
 
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|DataLoader worker .* signal: Killed")
 
@@ -34,6 +38,7 @@ class Session:
     def open(self, problem: Problem, device: int, known: Survey | None) -> Survey:
         """Set up the model and the data. The first worker makes the survey, and the others are given it."""
         self._problem = problem
+        gc.freeze()  # What lives now lives on, so collecting after each job takes a millisecond and not 200.
         with self._working(show_warnings=known is None):
             seed_all(derive(problem.seed, "module"))
             self._workshop = workshop = Workshop(problem, device)
@@ -41,11 +46,12 @@ class Session:
             self._tuner = FineTuner(workshop, self._data)
             feeds = self._data.training_feeds(derive(problem.seed, "first batch"), 0, 1)
             self._first_batch = map_loaders(_first_batch_only, feeds)
-            known = known or survey(workshop, self._data, self._tuner, self._initial(derive(problem.seed, "survey")))
-            workshop.layout = known.layout
-            self._scorer = Scorer(workshop, self._data, self._tuner.optimizers, known.classifier, known.widening)
-        gc.freeze()  # What lives now lives on, so collecting after each job takes a millisecond and not 200.
-        return known
+            found = known or survey(workshop, self._data, self._tuner, self._initial(derive(problem.seed, "survey")))
+            workshop.layout = found.layout
+            self._scorer = Scorer(workshop, self._data, self._tuner.optimizers, found.classifier, found.widening)
+            self._survey = known or replace(found, stacking=self._try_stacking(found))
+        gc.freeze()
+        return self._survey
 
     def fresh(self, seed: int) -> Weights:
         with self._working():
@@ -68,6 +74,24 @@ class Session:
         with self._working():
             return self._scorer.score(weights, scoring_pass)
 
+    def run_stack(self, jobs: Sequence[Job], report: Callable[[int], None]) -> list[tuple[Trained, Score]]:
+        stacking = self._survey.stacking
+        assert stacking
+        try:
+            with self._working():
+                started = [replace(job, weights=job.weights or self._initial(job.seed)) for job in jobs]
+                return run_stack(self._workshop, self._data, self._tuner, self._scorer, stacking, started, report)
+        except Exception:
+            # The trial saw three steps, and a later one may do what a stack cannot.
+            if self._problem.stacking == "always":
+                raise
+        return [self._run_alone(job) for job in jobs]
+
+    def _run_alone(self, job: Job) -> tuple[Trained, Score]:
+        trained = self.train(job, do_nothing)
+        scores = [self.score(trained.weights, each) for each in range(self._survey.passes) if trained.weights]
+        return trained, Score.combined(scores)
+
     def close(self) -> None:
         for part in ("_data", "_scorer"):
             if hasattr(self, part):  # Opening may have failed half-way.
@@ -87,6 +111,21 @@ class Session:
                 ) from error
             raise
         gc.collect()  # A Trainer's reference cycles would keep a dozen dead models alive.
+
+    def _try_stacking(self, found: Survey) -> Stacking | None:
+        required = self._problem.stacking == "always"
+        if not (required or (self._problem.stacking == "if faster" and is_faster_stacked(self._problem, found))):
+            return None
+        individuals = [self._initial(derive(self._problem.seed, "trial", each)) for each in range(3)]
+        try:
+            stacking = Trial(self._workshop, self._data, self._tuner, self._scorer).run(
+                individuals, certain=not required
+            )
+        except NotStackable as reason:
+            if required:
+                raise InputError(f"executor.name: the module cannot be stacked, because {reason}. Use auto.") from None
+            return None
+        return stacking if required or not stacking.equal_phi else None
 
     def _initial(self, seed: int) -> Weights:
         return self._ancestor if self._problem.start_from else self._fresh(seed)

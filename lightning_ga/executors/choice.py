@@ -1,0 +1,80 @@
+"""From `executor` settings to an executor."""
+
+import math
+import pickle
+from collections.abc import Callable
+from dataclasses import replace
+
+import cloudpickle
+
+from lightning_ga.core.errors import InputError
+from lightning_ga.core.settings import ExecutorSettings, TrainerArguments
+from lightning_ga.core.work import Problem
+from lightning_ga.executors.base import Executor
+from lightning_ga.executors.pool import Pool
+from lightning_ga.executors.processes import ThisMachine
+from lightning_ga.executors.resources import choose_devices, cores
+
+_LARGEST_STACK = 32
+_WORKERS_ON_A_GPU = 4
+
+
+def settle(settings: ExecutorSettings, trainer: TrainerArguments, width: int) -> ExecutorSettings:
+    """Give `threads` and `stack` their numbers. These ignore `workers`, so that it never changes a result."""
+    threads, stack = settings.threads, settings.stack
+    if threads == "auto":
+        threads = 1 if settings.name == "ray" else max(1, cores() // width)
+    if stack == "auto":
+        accelerator, devices = choose_devices(trainer) if settings.name != "ray" else ("cpu", [])
+        lanes = max(1, cores() // threads) if accelerator == "cpu" else len(devices)
+        stack = min(_LARGEST_STACK, math.ceil(width / lanes))
+    return settings.model_copy(update={"threads": threads, "stack": stack})
+
+
+def start(
+    settings: ExecutorSettings, problem: Problem, width: int, notify: Callable[[str], None], in_process: bool = False
+) -> tuple[Executor, Problem]:
+    """An executor, and the problem with its accelerator settled."""
+    if not in_process and settings.name != "serial" and (obstacle := _why_not_picklable(problem)):
+        reason = f"the model or data cannot be sent to another process ({obstacle})"
+        if settings.name in ("processes", "ray"):
+            raise InputError(f"executor.name: {reason}. Pass functions that build them, or use serial.")
+        notify(f"Training in this process alone, because {reason}. Pass functions that build them to use every core.")
+        in_process = True
+    if settings.name == "ray" and not in_process:
+        from lightning_ga.executors.ray import Cluster
+
+        cluster = Cluster(settings, problem.trainer.accelerator, width)
+        return Pool(cluster, notify), _on(cluster.accelerator, problem)
+    accelerator, devices = choose_devices(problem.trainer)
+    problem = _on(accelerator, problem)
+    if in_process or settings.name == "serial":
+        # This imports Lightning, which the driver otherwise does without.
+        from lightning_ga.executors.serial import SerialExecutor
+
+        return SerialExecutor(devices[0]), problem
+    workers = settings.workers
+    if workers == "auto":
+        workers = max(1, cores() // problem.threads)
+        if accelerator != "cpu":
+            workers = max(len(devices), min(workers, _WORKERS_ON_A_GPU * len(devices)))
+    tasks = math.ceil(width / problem.stack) if settings.name == "stacked" else width
+    machine = ThisMachine(min(workers, tasks), settings.workers == "auto", devices, problem.threads, notify)
+    return Pool(machine, notify), problem
+
+
+def _on(accelerator: str, problem: Problem) -> Problem:
+    return replace(problem, trainer=problem.trainer.model_copy(update={"accelerator": accelerator}))
+
+
+class _Nowhere:
+    def write(self, data: bytes) -> None:
+        pass
+
+
+def _why_not_picklable(problem: Problem) -> str | None:
+    try:
+        cloudpickle.dump(problem, _Nowhere())
+    except (pickle.PicklingError, TypeError, RuntimeError, ValueError, AttributeError) as error:
+        return str(error)
+    return None

@@ -1,0 +1,48 @@
+"""What every executor must do. Ray's run of it is in a process of its own, hence plain functions."""
+
+import pytest
+import torch
+
+import lightning_ga
+from tests import modules as m
+from tests.support import evolve, results
+
+METHOD = {"population": 6, "elite": 2, "mutation_rate": 0.5, "phi": {"min": 3, "max": 30}}
+
+
+class Fragile(m.Classifier):
+    """Diverges in about one fine-tune in four, depending on its batches."""
+
+    def training_step(self, batch, batch_idx):
+        return self.loss(batch) * torch.where(batch[0][0, 0] > 2, torch.nan, 1.0)
+
+
+def experiment(executor, out, **settings):
+    return evolve(
+        Fragile, m.NoisyPoints, method=METHOD, executor=executor, out=out, **{"stop": {"generations": 4}} | settings
+    )
+
+
+def check(executor, exact):
+    """`exact` executors give the serial one's bits. The others give its individuals, within rounding."""
+    expected = experiment({"name": "serial"}, "serial").individuals
+    run = experiment(executor, "whole")
+    table = run.individuals
+    assert set(table.status) == {"ok", "diverged"}
+    decisions = ["id", "parent_a", "parent_b", "operators", "phi", "steps", "status", "cuts", "mutated"]
+    assert table[decisions].equals(expected[decisions])
+    assert table.fitness.tolist() == pytest.approx(expected.fitness.tolist(), rel=1e-4, nan_ok=True)
+    assert not exact or results("whole") == results("serial")
+
+    module = Fragile.load_from_checkpoint(run.best_checkpoint, map_location="cpu")
+    assert module.loss(m.examples(70, 1)).item() == pytest.approx(run.result["best"]["fitness"], rel=1e-5)
+
+    # Cut within a generation, then finished by another number of workers.
+    budget = int(table[table.generation == 0].steps.sum()) + 1
+    cut = experiment(executor, "parts", stop={"generations": 4, "steps": budget}).result
+    assert (cut["stop_reason"], cut["individuals"]) == ("steps", 7)
+    lightning_ga.resume("parts", stop={"steps": None}, executor={"workers": 1}, progress=False)
+    assert results("parts") == results("whole")
+
+    with pytest.raises(KeyError, match="the user's own mistake"):
+        evolve(m.Faulty, m.Points, executor=executor | {"workers": 1})
