@@ -6,7 +6,7 @@ import pickle
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -18,7 +18,7 @@ from lightning_ga.core.errors import InputError, RunError
 from lightning_ga.core.records import Weights
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.work import Job, Problem, Score, Stacking, Survey, Trained
-from lightning_ga.stacking.jobs import run_stack
+from lightning_ga.stacking.jobs import StackRunner
 from lightning_ga.stacking.stack import NotStackable
 from lightning_ga.stacking.trial import Trial, is_faster_stacked
 from lightning_ga.training.data import Data, map_loaders
@@ -50,6 +50,8 @@ class Session:
             workshop.layout = found.layout
             self._scorer = Scorer(workshop, self._data, self._tuner.optimizers, found.classifier, found.widening)
             self._survey = known or replace(found, stacking=self._try_stacking(found))
+            if self._survey.stacking:
+                self._stacks = StackRunner(workshop, self._data, self._tuner, self._scorer, self._survey.stacking)
         gc.freeze()
         return self._survey
 
@@ -75,12 +77,10 @@ class Session:
             return self._scorer.score(weights, scoring_pass)
 
     def run_stack(self, jobs: Sequence[Job], report: Callable[[int], None]) -> list[tuple[Trained, Score]]:
-        stacking = self._survey.stacking
-        assert stacking
         try:
             with self._working():
                 started = [replace(job, weights=job.weights or self._initial(job.seed)) for job in jobs]
-                return run_stack(self._workshop, self._data, self._tuner, self._scorer, stacking, started, report)
+                return self._stacks.run(started, report)
         except Exception:
             # The trial saw three steps, and a later one may do what a stack cannot.
             if self._problem.stacking == "always":
@@ -136,6 +136,21 @@ class Session:
         return read_weights(self._problem.start_from, self._fresh(0))
 
     def _fresh(self, seed: int) -> Weights:
+        return self._as_built(seed) if self._is_ready_when_built else self._as_fitted(seed)
+
+    @cached_property
+    def _is_ready_when_built(self) -> bool:
+        """Most modules are, and then initialising one needs no Trainer."""
+        fitted = self._as_fitted(0)
+        with suppress(Exception):
+            torch.testing.assert_close(self._as_built(0), fitted, rtol=0, atol=0)
+            return True
+        return False
+
+    def _as_built(self, seed: int) -> Weights:
+        return weights_of(self._workshop.new_module(derive(seed, "fresh")))
+
+    def _as_fitted(self, seed: int) -> Weights:
         """The weights that a new module would start training from, however late it builds or initialises them."""
         captured: dict[str, Any] = {}
 

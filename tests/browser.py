@@ -15,7 +15,7 @@ def new_page():
     with sync_playwright() as playwright:
         arguments = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=arguments)
-        page = browser.new_page(viewport={"width": 1440, "height": 800})
-        page.set_default_timeout(90_000)
-        yield page
+        context = browser.new_context(viewport={"width": 1440, "height": 800})
+        context.set_default_timeout(90_000)
+        yield context.new_page()
         browser.close()

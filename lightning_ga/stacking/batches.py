@@ -13,34 +13,36 @@ from torch.utils.data import default_collate
 
 from lightning_ga.core.work import Job
 from lightning_ga.training.data import feed_seed
-from lightning_ga.training.feeds import Feed, IndexedSource
+from lightning_ga.training.feeds import IndexedSource
 
 
 class Ragged(list[tuple[torch.Tensor, Any]]):
     """Batches of several shapes, each with the slots that it is for."""
 
 
-def stacked_feed(source: IndexedSource, jobs: Sequence[Job], accumulate: int) -> Feed:
-    """`jobs` are in order of falling φ. A job's slot is left out once it has had its batches."""
+def stacked_batches(source: IndexedSource, jobs: Sequence[Job], accumulate: int) -> Iterator[Any]:
+    """Epoch after epoch. `jobs` are in order of falling φ; one that has had its batches gets the first one's."""
     size = len(source.loader)
     per_epoch = math.ceil(size / accumulate)
     needed = [job.phi // per_epoch * size + job.phi % per_epoch * accumulate for job in jobs]
-    epochs = itertools.count()
-
-    def epoch() -> Iterator[Any]:
-        number = next(epochs)
-        left = [count - number * size for count in needed if count > number * size]
+    for epoch in range(math.ceil(needed[0] / size)):
+        left = [min(size, count - epoch * size) for count in needed if count > epoch * size]
         orders = [
-            itertools.islice(source.tasks(feed_seed(job.seed, 0), number), count)
+            itertools.islice(source.tasks(feed_seed(job.seed, 0), epoch), count)
             for job, count in zip(jobs, left, strict=False)
         ]
         steps = ([each for each in step if each is not None] for step in itertools.zip_longest(*orders))
         if source.indexed.in_memory:
-            return (_gather(source, [indices for _, indices in step]) for step in steps)
-        batches = source.indexed.fetch(itertools.chain.from_iterable(steps))
-        return (_join(list(itertools.islice(batches, sum(count > step for count in left)))) for step in range(size))
+            for step in steps:
+                yield _gather(source, _filled([indices for _, indices in step], len(jobs)))
+        else:
+            batches = source.indexed.fetch(itertools.chain.from_iterable(steps))
+            for number in range(left[0]):
+                yield _join(_filled(list(itertools.islice(batches, sum(each > number for each in left))), len(jobs)))
 
-    return Feed(source.loader, size, epoch)
+
+def _filled(values: list[Any], size: int) -> list[Any]:
+    return values + values[:1] * (size - len(values))
 
 
 def _gather(source: IndexedSource, rows: list[Any]) -> Any:

@@ -1,20 +1,26 @@
-"""One Trainer fine-tunes a whole stack. The sum of the losses gives each slot its own gradient."""
+"""One Trainer fine-tunes a whole stack.
 
-import functools
+It builds the module, its optimizer and its schedulers, and puts them on the device. The stack's steps then run within
+one step of the Trainer, whose bookkeeping for each would take as long as they do.
+"""
+
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from lightning_ga.core.records import Weights
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.work import Job
-from lightning_ga.stacking.batches import Ragged, stacked_feed
+from lightning_ga.stacking.batches import Ragged, stacked_batches
+from lightning_ga.stacking.gradients import Gradients, Recordings
 from lightning_ga.stacking.stack import Randomness, Stack
 from lightning_ga.training.data import Data
+from lightning_ga.training.feeds import Feed
 from lightning_ga.training.fine_tune import STEPS_BETWEEN_CHECKS, FineTuner, throttled
 from lightning_ga.training.workshop import Workshop, do_nothing, override
 
@@ -26,6 +32,7 @@ class StackedFit:
         data: Data,
         tuner: FineTuner,
         jobs: Sequence[Job],
+        recordings: Recordings,
         report: Callable[[int], None] = do_nothing,
         randomness: Randomness = "different",
     ) -> None:
@@ -33,66 +40,80 @@ class StackedFit:
         self.steps = [job.phi for job in jobs]
         self.weights: list[Weights] = [{} for _ in jobs]
         """Empty for a job that diverged."""
-        self._jobs, self._report, self._randomness = jobs, throttled(report), randomness
-        self._diverged: set[int] = set()
-        self._batches = 0
-        self.module = module = workshop.module(jobs[0].weights)
-        override(
-            module,
-            training_step=self._stacked(module.training_step),
-            configure_gradient_clipping=self._clip,
-            log=do_nothing,
+        self.module = workshop.module(jobs[0].weights)
+        self._jobs, self._report, self._settings = jobs, throttled(report), workshop.problem.trainer
+        self._source = data.indexed_source()
+        # A slot that is done or has diverged stays, so that a stack's shape and its rounding never change.
+        self._training = set(range(len(jobs)))
+
+        def take_over(trainer: Trainer, module: LightningModule) -> None:
+            self._stack = Stack(module, [job.weights or {} for job in jobs], trainer.optimizers)
+            self._gradients = Gradients(module, self._stack, recordings, randomness)
+            module.automatic_optimization = False
+            override(module, log=do_nothing, training_step=lambda batch, batch_idx: self._train(trainer))
+
+        loader = self._source.loader
+        hook = workshop.pl.callbacks.LambdaCallback(on_train_start=take_over)
+        tuner.run(
+            self.module, jobs[0].phi, derive(jobs[0].seed, "stack"), Feed(loader, len(loader), lambda: [0]), [hook]
         )
-        hook = workshop.pl.callbacks.LambdaCallback(on_train_start=self._start, on_train_batch_end=self._after_batch)
-        feed = stacked_feed(data.indexed_source(), jobs, workshop.problem.trainer.accumulate_grad_batches)
-        tuner.run(module, jobs[0].phi, derive(jobs[0].seed, "stack"), feed, [hook])
 
-    def _start(self, trainer: Trainer, module: LightningModule) -> None:
-        self._stack = Stack(module, [job.weights or {} for job in self._jobs], trainer.optimizers)
+    @torch.no_grad()
+    def _train(self, trainer: Trainer) -> None:
+        trainer.should_stop = True
+        settings, size = self._settings, len(self._source.loader)
+        accumulate, device = settings.accumulate_grad_batches, trainer.strategy.root_device
+        converts = device.type != "cpu" or trainer.precision != "32-true"
+        (optimizer,) = trainer.optimizers
+        steps = 0
+        for number, batch in enumerate(stacked_batches(self._source, self._jobs, accumulate)):
+            epoch, index = divmod(number, size)
+            if converts:
+                batch = trainer.strategy.batch_to_device(trainer.precision_plugin.convert_input(batch), device)
+            losses, gradients = self._backward(batch, index)
+            for parameter, gradient in zip(self._stack.parameters, gradients, strict=True):
+                if gradient is not None:
+                    gradient = gradient / accumulate if accumulate > 1 else gradient
+                    parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient
+            if (index + 1) % accumulate and index + 1 < size:
+                continue
+            if settings.gradient_clip_val:
+                self._stack.clip(settings.gradient_clip_val, settings.gradient_clip_algorithm == "value")
+            optimizer.step()
+            for parameter in self._stack.parameters:
+                parameter.grad = None
+            for each in trainer.lr_scheduler_configs:
+                count = index + 1 if each.interval == "step" else epoch + 1
+                if count % each.frequency == 0 and (each.interval == "step" or index + 1 == size):
+                    self.module.lr_scheduler_step(each.scheduler, None)
+            steps += 1
+            self._retire(steps, losses)
+            if not self._training:
+                return
+            self._report(steps)
 
-    def _stacked(self, training_step: Callable[..., Any]) -> Callable[..., Tensor]:
-        @functools.wraps(training_step)  # Lightning reads the signature to choose the arguments.
-        def step(batch: Any, *args: Any) -> Tensor:
-            def loss(own: Any) -> Any:
-                output = training_step(own, *args)
-                return (output["loss"] if isinstance(output, Mapping) else output).reshape(())
+    def _backward(self, batch: Any, index: int) -> tuple[Tensor, list[Tensor | None]]:
+        tensors = self._stack.tensors
+        if not isinstance(batch, Ragged):
+            return self._gradients(tensors, batch, index)
+        results = []
+        for slots, part in batch:
+            own = [each[slots] for each in tensors]
+            results.append(self._gradients(own, part, index))
+            for whole, updated in zip(tensors, own, strict=True):
+                whole[slots] = updated  # Running statistics were updated in the copy.
+        order = torch.cat([slots for slots, _ in batch]).argsort()
+        return tree_map(lambda *parts: None if parts[0] is None else torch.cat(parts)[order], *results)  # type: ignore[no-any-return]
 
-            if not isinstance(batch, Ragged):
-                self._losses = self._stack.map(loss, batch, False, self._randomness)
-            else:
-                parts = [self._stack.map(loss, part, False, self._randomness, slots) for slots, part in batch]
-                self._losses = torch.cat(parts)[torch.cat([slots for slots, _ in batch]).argsort()]
-            total: Tensor = self._losses.sum()
-            self._losses = self._losses.detach()
-            return total
-
-        return step
-
-    def _clip(
-        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: Any = None
-    ) -> None:
-        if gradient_clip_algorithm == "value":
-            self.module.clip_gradients(optimizer, gradient_clip_val, gradient_clip_algorithm)
-        elif gradient_clip_val and gradient_clip_val > 0:
-            self._stack.clip_norms(gradient_clip_val)
-
-    def _after_batch(self, trainer: Trainer, *_: Any) -> None:
-        stack, steps = self._stack, trainer.global_step
-        self._batches += 1
-        staying = sum(job.phi > steps for job in self._jobs)
-        suspect = self._losses.is_cpu and any(
-            not math.isfinite(loss) and slot not in self._diverged for slot, loss in enumerate(self._losses.tolist())
-        )
-        if suspect or staying < stack.size or self._batches % STEPS_BETWEEN_CHECKS == 0:
-            for slot, finite in enumerate(stack.finite()):
-                if not finite and slot not in self._diverged:
-                    # It keeps its slot: the shape of the stack, and so every rounding, depends on the φs alone.
-                    self._diverged.add(slot)
+    def _retire(self, steps: int, losses: Tensor) -> None:
+        """Take the weights of the slots that are done, and give up those that are no longer numbers."""
+        done = {slot for slot in self._training if self._jobs[slot].phi == steps}
+        values = losses.tolist() if losses.is_cpu else None  # Reading a GPU's would make the host wait for it.
+        suspect = values and not all(math.isfinite(values[slot]) for slot in self._training)
+        if done or suspect or steps % STEPS_BETWEEN_CHECKS == 0:
+            finite = self._stack.finite()
+            for slot in list(self._training):
+                if slot in done or not finite[slot]:
+                    self._training.remove(slot)
                     self.steps[slot] = steps
-        for slot in set(range(staying, stack.size)) - self._diverged:
-            self.weights[slot] = stack.weights(slot)
-        if self._diverged.issuperset(range(staying)):
-            trainer.should_stop = True
-        elif staying < stack.size:
-            stack.shrink(staying)
-        self._report(steps)
+                    self.weights[slot] = self._stack.weights(slot) if finite[slot] else {}

@@ -44,7 +44,7 @@ def score_stack(
             return dict(logged), predicted
 
         # Every individual meets the same random numbers, as when each is scored alone.
-        values, predicted = stacks[0].map(one, batch, True, "same")
+        values, predicted = stacks[0].map(one, stacks[0].tensors, batch, True, "same")
         for name, value in values.items():
             size = sizes[name] or extract_batch_size(batch)
             sums[name] += value.to(torch.promote_types(value.dtype, torch.float32)) * size

@@ -15,6 +15,7 @@ from lightning_ga.core.records import Weights
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.work import Job, Problem, Stacking, Survey
 from lightning_ga.stacking.fit import StackedFit
+from lightning_ga.stacking.gradients import Recordings
 from lightning_ga.stacking.score import score_stack
 from lightning_ga.stacking.stack import NotStackable
 from lightning_ga.training.data import Data, map_loaders
@@ -129,11 +130,11 @@ class Trial:
     def _fit_unless_random(self, jobs: Sequence[Job], certain: bool) -> list[Weights]:
         """The stack's weights, or none to compare if the step draws random numbers, as dropout does."""
         try:
-            return StackedFit(self._workshop, self._data, self._tuner, jobs, randomness="error").weights
+            return StackedFit(self._workshop, self._data, self._tuner, jobs, Recordings(), randomness="error").weights
         except RuntimeError as error:
             if certain or "randomness" not in str(error):
                 raise
-        StackedFit(self._workshop, self._data, self._tuner, jobs)
+        StackedFit(self._workshop, self._data, self._tuner, jobs, Recordings())
         return []
 
     def _scores_alike(self, plan: Pass, individuals: Sequence[Weights]) -> bool:

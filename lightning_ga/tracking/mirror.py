@@ -19,7 +19,7 @@ from lightning_ga.core.records import Record
 from lightning_ga.core.summary import MEASURES, curves
 from lightning_ga.storage.folder import RunFolder
 from lightning_ga.storage.history import Entry
-from lightning_ga.tracking.pages import Pages
+from lightning_ga.tracking.pages import Pages, runs_view
 from lightning_ga.tracking.store import sqlite_path, sqlite_uri
 
 _UID_TAG = "lightning_ga.run"
@@ -51,7 +51,9 @@ class Mirror:
         home, nursery = self._experiment(experiment), self._experiment(f"{experiment} individuals")
         found = client.search_runs([home], f"tags.`{_UID_TAG}` = '{manifest['uid']}'", ViewType.ACTIVE_ONLY)
         tags = {_UID_TAG: manifest["uid"], "lightning_ga.folder": str(path), "mlflow.source.name": "lightning-ga"}
-        run = found[-1] if found else client.create_run(home, tags=tags, run_name=manifest["name"])
+        first = next(self._folder.history.read(), None)  # The run may have begun long before its delivery.
+        started = first and int((first[0].timestamp - first[0].seconds) * 1000)
+        run = found[-1] if found else client.create_run(home, started, tags, manifest["name"])
         self._run_id = run.info.run_id
         self._log_settings(run, flatten(settings))
         self._generations = int(run.data.metrics.get("generations", 0))
@@ -64,6 +66,8 @@ class Mirror:
             if child.info.status != "RUNNING":
                 self._whole[id] = child.data.metrics.get("last_generation", -1)
         self._pages = Pages(home, self._run_id, manifest["name"], nursery, self._ids)
+        client.set_experiment_tag(home, *runs_view())
+        client.set_experiment_tag(nursery, *self._pages.individuals_view())
         self._records: dict[int, Record] = {}
         self._backlog: deque[Iterator[None]] = deque()
         self._read_to = 0
@@ -84,7 +88,8 @@ class Mirror:
         if status == "RUNNING":
             self._client.update_run(self._run_id, status)
         else:
-            self._client.set_terminated(self._run_id, status)
+            ended = max((int(entry.timestamp * 1000) for entry, _ in self._folder.history.read()), default=None)
+            self._client.set_terminated(self._run_id, status, ended)
 
     def upload(self, path: Path) -> None:
         self._client.log_artifact(self._run_id, str(path))
@@ -93,7 +98,7 @@ class Mirror:
         found = self._client.get_experiment_by_name(name)
         if found is None:
             try:
-                # The tag opens the UI on the runs table and not on the GenAI view.
+                # The tag tells the UI that these are training runs and not GenAI traces.
                 return self._client.create_experiment(name, tags={"mlflow.experimentKind": "custom_model_development"})
             except MlflowException as error:
                 if error.error_code != "RESOURCE_ALREADY_EXISTS":
@@ -161,7 +166,7 @@ class Mirror:
                 "individual": str(record.id),
                 "mlflow.source.name": "lightning-ga",
             }
-            name = f"{self._pages.name} g{record.generation} #{record.id}"
+            name = f"#{record.id} g{record.generation} {self._pages.name}"  # The table cuts names short.
             started = now - int(record.seconds * 1000)
             self._ids[record.id] = self._client.create_run(self._pages.nursery, started, tags, name).info.run_id
         run_id = self._ids[record.id]

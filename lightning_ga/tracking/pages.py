@@ -1,21 +1,36 @@
-"""The descriptions on MLflow's run pages, whose links lead from a run to its individuals and up their lineage."""
+"""What makes a run pleasant to browse: saved table views, and descriptions with links along the lineage."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from lightning_ga.core.records import Record
 
-RUN_COLUMNS = ("fitness", "train_error", "test_error", "phi", "generations", "steps", "seconds")
-_INDIVIDUAL_COLUMNS = ("generation", "last_generation", "fitness", "train_error", "test_error", "phi")
+_RESULTS = ("fitness", "train_error", "test_error", "phi")
+_RUNS_VIEW = "results"
 _GENERATIONS_LINKED = 8  # MLflow cuts a description off at 8,000 characters.
 
 
-def table_link(experiment: str, metrics: Sequence[str], params: Sequence[str] = (), **query: str) -> str:
+def _link(path: str, **query: str) -> str:
+    # Without the workflow type, the UI opens its GenAI view.
+    return f"#/experiments/{path}?{urlencode(query | {'workflowType': 'machine_learning'}, quote_via=quote)}"
+
+
+def _view(key: str, metrics: Sequence[str], params: Sequence[str] = (), **state: Any) -> tuple[str, str]:
+    """An experiment's tag that holds a saved view. A link cannot choose columns in any other way."""
     columns = [*(f"metrics.`{each}`" for each in metrics), *(f"params.`{each}`" for each in params)]
-    query = {**query, "selectedColumns": ",".join(columns), "workflowType": "machine_learning"}
-    return f"#/experiments/{experiment}/runs?{urlencode(query, quote_via=quote)}"
+    return f"mlflow.sharedViewState.{key}", json.dumps({"selectedColumns": columns, **state})
+
+
+def runs_view() -> tuple[str, str]:
+    return _view(_RUNS_VIEW, (*_RESULTS, "generations", "steps", "seconds"))
+
+
+def runs_link(experiment: str) -> str:
+    return _link(f"{experiment}/runs", viewStateShareKey=_RUNS_VIEW)
 
 
 @dataclass(frozen=True)
@@ -28,25 +43,31 @@ class Pages:
     individuals: Mapping[int, str]
     """Each individual's MLflow run id."""
 
+    def individuals_view(self) -> tuple[str, str]:
+        metrics, params = (*_RESULTS, "generation", "last_generation"), ("parent_a", "parent_b", "operators", "mutated")
+        return _view(self.run, metrics, params, searchFilter=self._children)
+
     def of_run(self, best: int, generations: int) -> str:
-        latest = range(max(0, generations - _GENERATIONS_LINKED), generations)
-        living = "metrics.generation <= {0} and metrics.last_generation >= {0}"
-        return (
-            f"**{self._table('All individuals')}** · best: {self._individual(best)} · population of generation "
-            + " ".join(self._table(str(each), living.format(each)) for each in latest)
+        living = self._children + " and metrics.generation <= {0} and metrics.last_generation >= {0}"
+        populations = (
+            f"[{each}]({_link(f'{self.nursery}/runs', searchFilter=living.format(each))})"
+            for each in range(max(0, generations - _GENERATIONS_LINKED), generations)
         )
+        return f"**{self._all}** · best: {self._individual(best)} · population of generation {' '.join(populations)}"
 
     def of_individual(self, record: Record) -> str:
         parents = [self._individual(each) for each in (record.parent_a, record.parent_b) if each is not None]
         origin = f"Child of {' and '.join(parents)}" if parents else "Founder"
         name = re.sub(r"([^\w ])", r"\\\1", self.name)
-        run = f"[{name}](#/experiments/{self.experiment}/runs/{self.run})"
-        return f"{origin} in run {run} · {self._table('all individuals')}"
+        return f"{origin} in run [{name}]({_link(f'{self.experiment}/runs/{self.run}')}) · {self._all}"
+
+    @property
+    def _children(self) -> str:
+        return f"tags.mlflow.parentRunId = '{self.run}'"
+
+    @property
+    def _all(self) -> str:
+        return f"[All individuals]({_link(f'{self.nursery}/runs', viewStateShareKey=self.run)})"
 
     def _individual(self, id: int) -> str:
-        return f"[individual {id}](#/experiments/{self.nursery}/runs/{self.individuals.get(id)})"
-
-    def _table(self, text: str, condition: str = "") -> str:
-        search = " and ".join(filter(None, (f"tags.mlflow.parentRunId = '{self.run}'", condition)))
-        params = ("parent_a", "parent_b", "operators", "mutated")
-        return f"[{text}]({table_link(self.nursery, _INDIVIDUAL_COLUMNS, params, searchFilter=search)})"
+        return f"[individual {id}]({_link(f'{self.nursery}/runs/{self.individuals.get(id)}')})"

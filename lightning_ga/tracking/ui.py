@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.secrets import redact
-from lightning_ga.tracking.pages import RUN_COLUMNS, table_link
+from lightning_ga.tracking.pages import runs_link
 from lightning_ga.tracking.store import PRIVATE_ENVIRONMENT, choose_uri, sqlite_path
 
 _HOST = "127.0.0.1"
@@ -41,9 +41,10 @@ def serve(uri: str | None, port: int, say: Callable[[str], None]) -> None:
         "MLFLOW_BACKEND_STORE_URI": uri,  # Not an argument, which other users of the machine could read.
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_LOGGING_LEVEL": "ERROR",
+        "PYTHONWARNINGS": "ignore",
         "PATH": str(Path(sys.executable).parent),  # With `docker` on PATH, the server contacts its socket.
     }
-    options = ["--host", _HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level warning"]
+    options = ["--host", _HOST, "--port", str(port), "--workers", "1", "--uvicorn-opts", "--log-level critical"]
     os.execve(sys.executable, [sys.executable, "-m", "mlflow", "server", *options], environment)
 
 
@@ -58,4 +59,4 @@ def _latest_runs(database: Path) -> str:
             found = connection.execute(query).fetchone()
     except sqlite3.Error as error:
         raise InputError(f"{database} is not an MLflow store: {error}.") from None
-    return table_link(str(found[0]), RUN_COLUMNS) if found else ""
+    return runs_link(str(found[0])) if found else ""

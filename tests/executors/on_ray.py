@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from pathlib import Path
 
 from ray.cluster_utils import Cluster
@@ -43,12 +44,11 @@ try:
         def on_generation(self, generation):
             if generation.index == 0:
                 Path("armed").touch()
+                threading.Thread(target=self.strike, daemon=True).start()
 
-        def on_individual(self, record):
-            if Path("armed").exists():
-                wait_for(Path("in the middle of a job").exists)
-                Path("armed").unlink()
-                cluster.remove_node(doomed, allow_graceful=False)
+        def strike(self):
+            wait_for(Path("in the middle of a job").exists)
+            cluster.remove_node(doomed, allow_graceful=False)
 
     disturbed = evolve("only_here.Mine", m.NoisyPoints, executor=executor, callbacks=Saboteur())
     assert results(disturbed.folder) == results(evolve("only_here.Mine", m.NoisyPoints).folder)

@@ -1,5 +1,6 @@
 """A stack gives each individual what it would have got alone. Sessions are driven directly, to see every weight."""
 
+import types
 from contextlib import closing, contextmanager
 
 import lightning as L
@@ -12,6 +13,7 @@ from lightning_ga import InputError
 from lightning_ga.config.schema import Config
 from lightning_ga.core.work import Job, Score
 from lightning_ga.session import Session
+from lightning_ga.stacking import gradients
 from tests import modules as m
 from tests.support import small
 
@@ -58,7 +60,7 @@ CASES = {
     "augmentation": (m.Classifier, m.NoisyPoints(0), {}),
     "loader workers": (m.Classifier, m.NoisyPoints(1), {}),
     "frozen": (m.FrozenBackbone, m.Points, optimizer("SGD")),
-    "parametrized": (m.ParametrizedRegressor, m.Points, {}),
+    "regression": (m.Autoencoder, m.Points, {}),
     "clipped, accumulated": (
         m.Classifier,
         m.Points,
@@ -127,12 +129,47 @@ def test_auto_trains_one_by_one_when_a_later_step_cannot_be_stacked():
     class Later(m.Classifier):
         def training_step(self, batch, batch_idx):
             loss = self.loss(batch)
-            return loss / loss.item() if self.global_step == 5 else loss
+            return loss / loss.item() if batch_idx == 5 else loss
 
     with session(Later, executor="auto") as (opened, survey):
         assert survey.stacking
         jobs = jobs_for(opened, [8, 8])
         torch.testing.assert_close(opened.run_stack(jobs, print)[1][0].weights, opened.train(jobs[1], print).weights)
+
+
+class Annealed(m.Classifier):
+    def training_step(self, batch, batch_idx):
+        return self.loss(batch) / (1 + self.current_epoch)
+
+
+class Counting(m.Classifier):
+    def build(self):
+        super().build()
+        self.clock = types.SimpleNamespace(steps=0)
+
+    def training_step(self, batch, batch_idx):
+        self.clock.steps += 1
+        return self.loss(batch) * (self.clock.steps < 12)
+
+
+class Indexing(m.Classifier):
+    def training_step(self, batch, batch_idx):
+        return self.loss(batch) * (2 if batch_idx == 7 else 1)
+
+
+@pytest.mark.parametrize(
+    ("model", "replayed"), [(Normed, True), (Dropping, True), (Counting, False), (Indexing, False)]
+)
+def test_a_replayed_step_gives_the_same_bits_or_is_not_replayed(model, replayed, monkeypatch):
+    outcomes = []
+    for threshold in (10**9, 3):
+        monkeypatch.setattr(gradients, "STEPS_BEFORE_RECORDING", threshold)
+        with session(model) as (opened, _):
+            jobs = jobs_for(opened, [20, 15])
+            outcomes.append([trained.weights for _ in range(2) for trained, _ in opened.run_stack(jobs, print)])
+            recorded = any(opened._stacks._recordings.graphs.values())
+    assert recorded == replayed
+    torch.testing.assert_close(*outcomes, rtol=0, atol=0)
 
 
 class Branching(m.Classifier):
@@ -161,6 +198,7 @@ class Remembering(m.Classifier):
         (m.Classifier, m.Points, {"trainer": {"callbacks": L.Callback()}}, "trainer.callbacks"),
         (m.Plateau, m.Points, {}, "ReduceLROnPlateau"),
         (m.Recurrent, m.Points, {"fitness": "error"}, "torch.func cannot batch its training_step"),
+        (Annealed, m.Points, {}, "its training_step uses the Trainer's state"),
         (Branching, m.Points, {}, "torch.func cannot batch its training_step.*item"),
         (Remembering, m.Points, {}, "it trains to other weights in a stack"),
     ],

@@ -1,0 +1,136 @@
+"""A stack's losses and gradients from the module's own `training_step`.
+
+`vmap` costs more than a small model's arithmetic. So once a shape of batch has become common, the tensor operations
+of its step are recorded and replayed from then on. They are the same operations, and give the same bits.
+"""
+
+import inspect
+import random
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+from torch.fx import GraphModule
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from lightning_ga.stacking.stack import NotStackable, Randomness, Stack
+
+STEPS_BEFORE_RECORDING = 100
+_MOST_RECORDINGS = 64
+_ATEN = torch.ops.aten
+_AS_METHODS = {
+    _ATEN.view.default: "view",
+    _ATEN._unsafe_view.default: "view",
+    _ATEN.expand.default: "expand",
+    _ATEN.permute.default: "permute",
+    _ATEN.transpose.int: "transpose",
+    _ATEN.unsqueeze.default: "unsqueeze",
+    _ATEN.squeeze.dim: "squeeze",
+}
+_BOOKKEEPING = {*vars(nn.Module()), "_trainer"}
+
+
+class Recordings:
+    """Kept by a worker from stack to stack."""
+
+    def __init__(self) -> None:
+        self.seen: Counter[Any] = Counter()
+        self.graphs: dict[Any, Callable[..., Any] | None] = {}
+
+
+class _Unavailable:
+    """Stands in for what the step must not depend on."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def _refuse(self, *_: Any) -> Any:
+        raise NotStackable(f"its training_step uses {self._name}")
+
+    # Arithmetic fails by itself, but these have defaults.
+    __getattr__ = __bool__ = __eq__ = __ne__ = __hash__ = _refuse
+
+
+class Gradients:
+    def __init__(self, module: LightningModule, stack: Stack, recordings: Recordings, randomness: Randomness) -> None:
+        self._module, self._stack, self._recordings, self._randomness = module, stack, recordings, randomness
+        self._step = module.training_step
+        self._takes_index = len(inspect.signature(self._step).parameters) > 1
+
+    def __call__(self, tensors: list[Tensor], batch: Any, index: int) -> tuple[Tensor, list[Tensor | None]]:
+        """Each slot's loss, and the gradient of each of `tensors` that is trained."""
+        leaves, structure = tree_flatten(batch)
+        shapes = tuple(np.shape(each) for each in leaves)
+        seen, graphs = self._recordings.seen, self._recordings.graphs
+        if graph := graphs.get(shapes):
+            return graph(tensors, leaves)  # type: ignore[no-any-return]
+        seen[shapes] += 1
+        if seen[shapes] != STEPS_BEFORE_RECORDING or len(graphs) == _MOST_RECORDINGS:
+            return self._compute(tensors, batch, index)
+        before = _python_state(self._module)
+        result = self._compute(tensors, batch, index)
+        if before is not None and _python_state(self._module) == before:
+            graphs[shapes] = self._record(tensors, leaves, structure)
+        return result
+
+    def _compute(self, tensors: list[Tensor], batch: Any, index: Any) -> tuple[Tensor, list[Tensor | None]]:
+        def loss(own: Any) -> Any:
+            output: Any = self._step(own, *[index] * self._takes_index)
+            return (output["loss"] if isinstance(output, Mapping) else output).reshape(())
+
+        # The Trainer counts none of these steps, so its state would mislead.
+        trainer, self._module._trainer = self._module._trainer, _Unavailable("the Trainer's state, such as global_step")  # type: ignore[assignment]
+        try:
+            with torch.enable_grad():
+                inputs = [
+                    each.detach().requires_grad_(trained)
+                    for each, trained in zip(tensors, self._stack.trained, strict=True)
+                ]
+                losses = self._stack.map(loss, inputs, batch, False, self._randomness)
+                # The slots are independent, so the sum gives each its own gradient.
+                wanted = [each for each in inputs if each.requires_grad]
+                return losses.detach(), list(torch.autograd.grad(losses.sum(), wanted, allow_unused=True))
+        finally:
+            self._module._trainer = trainer
+
+    def _record(self, tensors: list[Tensor], leaves: list[Tensor], structure: Any) -> Callable[..., Any] | None:
+        """None if the step uses `batch_idx`, or cannot be recorded for another reason."""
+
+        def step(tensors: list[Tensor], leaves: list[Tensor]) -> Any:
+            return self._compute(tensors, tree_unflatten(leaves, structure), _Unavailable("batch_idx"))
+
+        devices = [each.device for each in tensors[:1] if each.is_cuda]
+        with suppress(Exception), torch.random.fork_rng(devices):
+            graph = make_fx(step)([each.clone() for each in tensors], [each.clone() for each in leaves])
+            return _tightened(graph)
+        return None
+
+
+def _tightened(graph: GraphModule) -> Callable[..., Any]:
+    """Most recorded operations only reshape, and calling one as a method is quicker."""
+    for node in list(graph.graph.nodes):
+        if node.target is _ATEN.detach.default:
+            node.replace_all_uses_with(node.args[0])
+            graph.graph.erase_node(node)
+        elif node.target in _AS_METHODS:
+            node.op, node.target = "call_method", _AS_METHODS[node.target]
+    graph.recompile()
+    return graph.forward
+
+
+def _python_state(module: nn.Module) -> bytes | None:
+    """What a step may change and a replay would not: the modules' attributes and Python's random generators."""
+    attributes = [
+        {name: value for name, value in vars(each).items() if name not in _BOOKKEEPING and not inspect.isroutine(value)}
+        for each in module.modules()
+    ]
+    with suppress(Exception):
+        return bytes(cloudpickle.dumps((attributes, random.getstate(), np.random.get_state())))
+    return None
