@@ -1,5 +1,6 @@
 """Workers as actors on a Ray cluster."""
 
+import logging
 import math
 import os
 import signal
@@ -105,7 +106,7 @@ class Cluster:
         copy_code(Path(self._code.name))
         handler = signal.getsignal(signal.SIGTERM)
         try:
-            ray.init(address, runtime_env={"working_dir": self._code.name}, logging_level="ERROR")
+            ray.init(address, runtime_env={"working_dir": self._code.name}, logging_level=logging.ERROR)
         except ConnectionError as error:
             raise InputError(f"executor.address: no Ray cluster answers at '{redact(address)}': {error}") from None
         finally:

@@ -4,6 +4,7 @@ import os
 import shutil
 import site
 import sys
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,7 +16,8 @@ MOST_FOLDERS = 5000
 def copy_code(target: Path) -> None:
     """Copy every module that is importable here and not installed. No data or other file is copied."""
     installed = [
-        Path(each).resolve() for each in (*site.getsitepackages(), site.getusersitepackages(), Path(os.__file__).parent)
+        Path(each).resolve()
+        for each in (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
     ]
     roots = dict.fromkeys(Path(each).resolve() for each in sys.path)
     for root in reversed(roots):  # As in importing, the earlier root wins.

@@ -28,7 +28,7 @@ def score_stack(
     sizes: dict[str, int | None] = {}
     sums: dict[str, Any] = defaultdict(float)
     examples: dict[str, int] = defaultdict(int)
-    stacks = []
+    stacks: list[Stack] = []
 
     def log(name: str, value: Any, *, reduce_fx: Any = "mean", batch_size: int | None = None, **_: Any) -> None:
         if reduce_fx not in ("mean", torch.mean):

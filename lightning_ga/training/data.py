@@ -65,7 +65,7 @@ class Data:
             is_overridden("on_before_batch_transfer", each) for each in (source, module)
         )
         self._set_up("fit")
-        self.loaders = {
+        self.loaders: dict[str, Any] = {
             split: self.open(split) for split in dict.fromkeys(("train", problem.fitness.split)) if self._owner(split)
         }
         if self.loaders.get("train") is None:

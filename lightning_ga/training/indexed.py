@@ -69,7 +69,7 @@ class Indexed:
         if not (self.has_plain_batches and type(batches.sampler) is RandomSampler):
             batches = list(batches)
             start = seed % len(batches)
-            return batches[start:] + batches[:start]  # type: ignore[no-any-return]
+            return batches[start:] + batches[:start]
         shuffler, size = batches.sampler, batches.batch_size
         if self.in_memory and not shuffler.replacement and len(shuffler) == len(shuffler.data_source):
             # The sampler's own shuffle, without making a Python number of every index.
