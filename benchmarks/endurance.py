@@ -89,15 +89,13 @@ def large_models():
     )
 
 
-PARTS = {each.__name__: each for each in (large_models, long_run, populations)}
+PARTS = {each.__name__: each for each in (long_run, populations, large_models)}
 
 
 @click.command(help=__doc__)
-@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
-def main(parts):
-    for name in parts or PARTS:
-        PARTS[name]()
-        print()
+@click.argument("part", type=click.Choice(list(PARTS)))
+def main(part):
+    PARTS[part]()  # One at a time, so that none inherits another's memory.
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ import itertools
 import json
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -115,19 +116,14 @@ class PopulationManager:
             self._ledger.commit(self._state, generation, unsaved, members)
             self._ledger.publish(self._state, None)
 
-    def _evaluate(self, candidates: Sequence[Candidate]) -> list[Individual]:
+    def _evaluate(self, candidates: Iterable[Candidate]) -> list[Individual]:
         state = self._state
         by_id = dict(enumerate(candidates, self._next_id))
         self._next_id += len(by_id)
-        jobs = []
-        # Longest first, so that the workers finish together.
-        for id, candidate in sorted(by_id.items(), key=lambda item: -item[1].phi):
-            if candidate.phi < 1:
-                raise RunError(f"The method asked for φ = {candidate.phi}, and a fine-tune takes at least one step.")
-            jobs.append(
-                Job(id, derive(self._seed, "individual", id), int(candidate.phi), candidate.weights, self._position)
-            )
-            self._position += int(candidate.phi)
+        jobs = self._jobs(by_id)
+        places = {job.id: place for place, job in enumerate(jobs)}
+        # Untrained weights are let go as soon as they are trained: they are as large as the population.
+        by_id = {id: replace(candidate, weights=None) for id, candidate in by_id.items()}
         # A job that diverges spends fewer steps than planned, which may leave room for another.
         while affordable := self._affordable(jobs):
             if state.evaluated and self._time_left() <= 0:
@@ -136,9 +132,20 @@ class PopulationManager:
                 each.on_evaluate(state.generation, affordable)
             for outcome in self._executor.run(jobs, affordable, self._time_left, self._report_steps):
                 self._accept(by_id[outcome.job.id], outcome)
+                jobs[places[outcome.job.id]] = replace(outcome.job, weights=None)
         if any(id not in state.finished for id in by_id):
             raise _BudgetSpent("steps")
         return [state.finished[id] for id in by_id]
+
+    def _jobs(self, candidates: Mapping[int, Candidate]) -> list[Job]:
+        """Longest first, so that the workers finish together."""
+        jobs = []
+        for id, candidate in sorted(candidates.items(), key=lambda item: -item[1].phi):
+            if (phi := int(candidate.phi)) < 1:
+                raise RunError(f"The method asked for φ = {phi}, and a fine-tune takes at least one step.")
+            jobs.append(Job(id, derive(self._seed, "individual", id), phi, candidate.weights, self._position))
+            self._position += phi
+        return jobs
 
     def _affordable(self, jobs: Sequence[Job]) -> dict[int, int]:
         """The id and φ of the jobs to run: those for which all earlier ones are sure to leave a step."""

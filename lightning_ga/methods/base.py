@@ -1,6 +1,6 @@
 """The interface between a method and the population manager."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -20,7 +20,7 @@ class Context:
     """The only source of randomness that a method may use, or resuming would not repeat it."""
     layers: Sequence[Layer]
     fitness: Fitness
-    evaluate: Callable[[Sequence[Candidate]], list[Individual]]
+    evaluate: Callable[[Iterable[Candidate]], list[Individual]]
     """Trains and scores candidates, and returns them in the same order. May be called several times."""
     fresh: Callable[[], Weights]
     """The weights of a newly initialised network."""

@@ -70,7 +70,8 @@ class WeightGA(Section):
         pairs = list(selection(elites, others, rng))
         if len(pairs) != len(others):
             raise RunError(f"method.selection returned {len(pairs)} pairs where {len(others)} are needed.")
-        children = [self._mutate(self._mate(pair, crossover, context), mutation, context) for pair in pairs]
+        # A generator, so that only the manager holds the untrained weights.
+        children = (self._mutate(self._mate(pair, crossover, context), mutation, context) for pair in pairs)
         return Population((*elites, *context.evaluate(children)))
 
     def _is_culled(self, individual: Individual, context: Context) -> bool:

@@ -41,14 +41,18 @@ def isolated(threads: int, show_warnings: bool = False) -> Iterator[None]:
         with warnings.catch_warnings(), torch.enable_grad():
             noise = r"lightning\.|lightning_(fabric|utilities)|pytorch_lightning|torch\.utils\.data|lightning_ga"
             warnings.filterwarnings("ignore", module=noise if show_warnings else "")
-            for logger in loggers:
-                logger.setLevel(logging.ERROR)
+            _set_levels(loggers, [logging.ERROR] * len(loggers))
             torch.set_num_threads(threads)
             yield
     finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+        _set_levels(loggers, levels)
         torch.set_num_threads(threads_before)
         torch.set_rng_state(states[0])
         np.random.set_state(states[1])
         random.setstate(states[2])
+
+
+def _set_levels(loggers: list[logging.Logger], levels: list[int]) -> None:
+    for logger, level in zip(loggers, levels, strict=True):
+        logger.level = level
+    logging.root.setLevel(logging.root.level)  # Clears every logger's cache, once and not for each.

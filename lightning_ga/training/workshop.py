@@ -1,9 +1,13 @@
 """Makes a new module and a new Trainer for each use, so that nothing carries over between individuals."""
 
 import copy
+import functools
 import importlib
+import importlib.metadata
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
+from unittest.mock import patch
 
 import platformdirs
 import torch
@@ -17,6 +21,8 @@ from lightning_ga.core.settings import OWNED_CALLBACKS
 from lightning_ga.core.work import Layout, Problem
 from lightning_ga.training.isolation import seed_all
 from lightning_ga.training.layout import apply_layout
+
+_entry_points = functools.cache(importlib.metadata.entry_points)
 
 
 def do_nothing(*args: Any, **kwargs: Any) -> None:
@@ -100,20 +106,25 @@ class Workshop:
         callbacks = [copy.deepcopy(make()) for make in self._callbacks] if with_callbacks else []
         plugins = [copy.deepcopy(make()) for make in self._plugins]
         environments = importlib.import_module(f"{self.pl.__name__}.plugins.environments")
-        trainer: Trainer = self.pl.Trainer(
-            devices=[self._device] if settings.accelerator == "cuda" else 1,
-            callbacks=[*hooks, *callbacks],
-            plugins=[environments.LightningEnvironment(), *plugins],
-            logger=self.pl.loggers.logger.DummyLogger(),
-            # Under SLURM, a Trainer resumes any hpc_ckpt file that it finds in its root folder.
-            default_root_dir=platformdirs.user_cache_path("lightning-ga") / "trainer",
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            enable_autolog_hparams=False,
-            num_sanity_val_steps=0,
-            **passed | arguments,
-        )
+        # Each new Trainer would search every installed package for plugins, which takes longer than ten small steps.
+        registry = sys.modules[
+            environments.LightningEnvironment.__module__.partition(".plugins")[0] + ".utilities.registry"
+        ]
+        with patch.object(registry, "entry_points", _entry_points, create=True):
+            trainer: Trainer = self.pl.Trainer(
+                devices=[self._device] if settings.accelerator == "cuda" else 1,
+                callbacks=[*hooks, *callbacks],
+                plugins=[environments.LightningEnvironment(), *plugins],
+                logger=self.pl.loggers.logger.DummyLogger(),
+                # Under SLURM, a Trainer resumes any hpc_ckpt file that it finds in its root folder.
+                default_root_dir=platformdirs.user_cache_path("lightning-ga") / "trainer",
+                enable_checkpointing=False,
+                enable_progress_bar=False,
+                enable_model_summary=False,
+                enable_autolog_hparams=False,
+                num_sanity_val_steps=0,
+                **passed | arguments,
+            )
         if settings.accelerator == "cuda":
             torch.cuda.init()  # Or the first job's seed would not reach the device.
         return trainer

@@ -47,7 +47,7 @@ def breed(method, seed, sizes=(3, 4), errors=None, fitness=ERROR):
 
     def evaluate(new):
         candidates.extend(new)
-        return [Individual(100 + index, 1, each.phi, 0.6, 0.6, each.weights) for index, each in enumerate(new)]
+        return [Individual(100 + index, 1, each.phi, 0.6, 0.6, each.weights) for index, each in enumerate(candidates)]
 
     template = network(sizes)
     layers = discover(template, list(template.parameters()), {}, LayerFilter())
