@@ -11,6 +11,7 @@ import numpy as np
 
 from lightning_ga.core.callbacks import Callback
 from lightning_ga.core.errors import RunError
+from lightning_ga.core.memory import return_to_system
 from lightning_ga.core.records import Candidate, Generation, Individual, Population, Record
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.settings import Fitness, Stop
@@ -107,6 +108,7 @@ class PopulationManager:
             state.next_id, state.position = self._next_id, self._position
             state.finished, state.records = {}, {each.id: each for each in members}
             self._save(index, tuple(each.id for each in members))
+        return_to_system(population.members[0].weights)
         return Generation(index, members, state.steps, state.seconds)
 
     def _save(self, generation: int, members: tuple[int, ...] | None) -> None:
@@ -133,6 +135,7 @@ class PopulationManager:
             for outcome in self._executor.run(jobs, affordable, self._time_left, self._report_steps):
                 self._accept(by_id[outcome.job.id], outcome)
                 jobs[places[outcome.job.id]] = replace(outcome.job, weights=None)
+                return_to_system(outcome.trained.weights)
         if any(id not in state.finished for id in by_id):
             raise _BudgetSpent("steps")
         return [state.finished[id] for id in by_id]
