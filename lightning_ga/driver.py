@@ -35,9 +35,12 @@ def start_tracker(config: Config, folder: RunFolder, notify: Notify) -> Tracker:
 def finish_tracking(
     tracker: Tracker, config: Config, folder: RunFolder, stop_reason: str | None, signals: Signals
 ) -> bool:
-    with tempfile.TemporaryDirectory() as scratch:
-        files = artifacts.gather(folder, redact(config.as_plain()), Path(scratch))
-        return tracker.finish(stop_reason, files, lambda: signals.received)
+    with ExitStack() as stack:
+        files: list[Path] = []
+        with suppress(OSError, RunError):  # On a full disk, MLflow can still be told how the run ended.
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            files = artifacts.gather(folder, redact(config.as_plain()), scratch)
+        return tracker.finish(stop_reason, files, lambda: signals.received) and bool(files)
 
 
 class Driver:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from lightning_ga.core.secrets import redact
+from lightning_ga.storage.checkpoint import save_tensors
 from lightning_ga.storage.folder import RunFolder
 
 
@@ -22,5 +23,5 @@ def gather(folder: RunFolder, settings: dict[str, Any], scratch: Path) -> list[P
             files.append(folder.best)
         else:
             files.append(scratch / folder.best.name)
-            torch.save({**checkpoint, "hyper_parameters": hidden}, files[-1])
+            save_tensors(files[-1], {**checkpoint, "hyper_parameters": hidden})
     return [each for each in files if each.exists()]

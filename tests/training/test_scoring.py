@@ -83,7 +83,9 @@ def test_a_module_that_logs_nothing_evolves_on_its_training_loss():
 
 @pytest.mark.parametrize("model", [demos.BoringModel, demos.DemoModel])
 def test_lightnings_demo_modules_evolve(model):
-    best = evolve(model, demos.BoringDataModule, fitness="training_loss").generations["best/fitness"]
+    optimizer = {"class_path": "SGD", "init_args": {"lr": 0.005}}  # BoringModel's own rate overshoots.
+    run = evolve(model, demos.BoringDataModule, fitness="training_loss", optimizer=optimizer)
+    best = run.generations["best/fitness"]
     assert best.iloc[-1] < best.iloc[0]
 
 
