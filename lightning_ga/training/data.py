@@ -78,11 +78,12 @@ class Data:
         self.train_for_scoring = self.open("train")
         if self._owner("test"):
             # On copies, because `setup` often replaces the attributes that the training loader needs.
-            fit_source, self._source = source, copy.copy(source)
+            self._source, self._module = copy.copy(source), copy.copy(module)
+            self._module.trainer = trainer
             self._set_up("test")
             self.loaders["test"] = self.open("test")
-            vars(self._stand_in).update({**vars(self._source), **vars(fit_source)})
-            self._source = fit_source
+            vars(self._stand_in).update({**vars(self._source), **vars(source)})
+            self._source, self._module = source, module
         self.loaders = {split: each for split, each in self.loaders.items() if each is not None and each != []}
 
     def open(self, split: str) -> Any:

@@ -153,8 +153,9 @@ def test_the_datamodules_hooks_and_attributes_are_in_reach():
     assert evolve(Curious, Shifting).result["individuals"] == 10
 
 
-def test_a_test_stage_that_replaces_the_data_does_not_leak_into_training():
-    class Replacing(m.Points):
+@pytest.mark.parametrize("owner", [m.Points, m.Classifier])
+def test_a_test_stage_that_replaces_the_data_does_not_leak_into_training(owner):
+    class Replacing(owner):
         def setup(self, stage):
             self.rows = m.Rows(X[:40], Y[:40]) if stage == "fit" else m.Rows(X[40:80], Y[40:80])
 
@@ -164,7 +165,7 @@ def test_a_test_stage_that_replaces_the_data_does_not_leak_into_training():
         val_dataloader = test_dataloader = train_dataloader
 
     spy = Spy()
-    evolve(m.Classifier, Replacing, **spy.settings())
+    evolve(*((m.Classifier, Replacing) if owner is m.Points else (Replacing,)), **spy.settings())
     assert {row for fit in spy.fits.values() for row in rows_seen(fit)} == set(map(tuple, X[:40].tolist()))
 
 
