@@ -3,6 +3,7 @@
 An individual is φ steps at batch 32 on MNIST, then a scoring of the training and the test images.
 """
 
+import csv
 import json
 import os
 import struct
@@ -25,7 +26,8 @@ HERE = Path(__file__).parent.absolute()
 IMAGES = {"resnet18": 6_000}
 CHILDREN = 7  # As in a generation of S1. An odd number, so two workers do not come out even.
 FROM_PYTHON = (
-    "import json, sys, lightning_ga, plain; name, root, out, *overrides = sys.argv[1:]; "
+    "import csv
+import json, sys, lightning_ga, plain; name, root, out, *overrides = sys.argv[1:]; "
     "lightning_ga.evolve(plain.MODELS[name], plain.TorchvisionMNIST(root), config='S1.yaml', "
     "overrides=overrides, out=out)"
 )
@@ -93,7 +95,8 @@ def ours(interface, name, root, overrides):
         if done.returncode:
             sys.exit(done.stderr)
         seconds = json.loads(Path(folder, "run/result.json").read_text())["seconds"]
-        return seconds / Path(folder, "run/individuals.csv").read_text().count(",ok,"), wall - seconds
+        rows = csv.DictReader(Path(folder, "run/individuals.csv").read_text().splitlines())
+        return seconds / sum(row["status"] == "ok" for row in rows), wall - seconds
 
 
 @click.command(help=__doc__)
