@@ -26,8 +26,7 @@ HERE = Path(__file__).parent.absolute()
 IMAGES = {"resnet18": 6_000}
 CHILDREN = 7  # As in a generation of S1. An odd number, so two workers do not come out even.
 FROM_PYTHON = (
-    "import csv
-import json, sys, lightning_ga, plain; name, root, out, *overrides = sys.argv[1:]; "
+    "import sys, lightning_ga, plain; name, root, out, *overrides = sys.argv[1:]; "
     "lightning_ga.evolve(plain.MODELS[name], plain.TorchvisionMNIST(root), config='S1.yaml', "
     "overrides=overrides, out=out)"
 )
