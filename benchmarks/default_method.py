@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 import loopback
-from rows import RESULTS, Rows
+from rows import experiments
 
 from lightning_ga.analysis import verdicts
 from lightning_ga.analysis.verdicts import Measure
@@ -44,16 +44,7 @@ def show(rows, names, keys=("steps", "test_error")):
     print(*(each.text for each in verdicts.judge(groups, ERROR)), sep="\n")
 
 
-@click.group(help=__doc__)
-@click.option("--results", type=Path, default=RESULTS, help="Name a new folder to repeat every run.")
-@click.option("--out", type=Path, default="mlruns/default-method", show_default=True)
-@click.option("--seeds", default=5, show_default=True)
-@click.option("--set", "overrides", multiple=True, help="For every run, as in executor.workers=1.")
-@click.pass_context
-def main(context, results, out, seeds, overrides):
-    results.mkdir(exist_ok=True)
-    name = context.invoked_subcommand
-    context.obj = Rows(results / f"{name}.csv", out / name), seeds, overrides
+main = experiments(__doc__, "default-method")
 
 
 @main.command()

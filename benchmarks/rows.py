@@ -4,11 +4,13 @@ import os
 import platform
 from pathlib import Path
 
+import click
 import filelock
 import pandas as pd
 import torch
 
 import lightning_ga
+from lightning_ga.analysis.chronicle import Chronicle
 from lightning_ga.analysis.comparison import run_row
 from lightning_ga.storage.folder import RunFolder
 
@@ -59,8 +61,29 @@ class Rows:
             spent.write_text(str(sum(os.times()[:4]) - zero))
         row = run_row(name, RunFolder(out))
         hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else platform.machine()
+        winner = Chronicle(RunFolder(out)).winner
+        if winner and "parameters" in winner.details:
+            sizes = {key: winner.details.get(key) for key in ("parameters", "multiplications", "architecture")}
+            row |= sizes | {"winner_seconds": round(winner.seconds, 1)}
         return row | {
             "seconds": round(row["seconds"], 1),
             "core_seconds": round(float(spent.read_text())),
             "hardware": hardware,
         }
+
+
+def experiments(help, folder):
+    """A command with a part for each table. A part is given its rows, the number of seeds and the overrides."""
+
+    @click.group(help=help)
+    @click.option("--results", type=Path, default=RESULTS, help="Name a new folder to repeat every run.")
+    @click.option("--out", type=Path, default=f"mlruns/{folder}", show_default=True)
+    @click.option("--seeds", default=5, show_default=True)
+    @click.option("--set", "overrides", multiple=True, help="For every run, as in executor.workers=1.")
+    @click.pass_context
+    def main(context, results, out, seeds, overrides):
+        results.mkdir(exist_ok=True)
+        name = context.invoked_subcommand
+        context.obj = Rows(results / f"{name}.csv", out / name), seeds, overrides
+
+    return main

@@ -9,12 +9,12 @@ from lightning_ga import launch
 from lightning_ga.config.schema import Config
 from lightning_ga.config.sources import Sources
 from lightning_ga.core.callbacks import Callback
-from lightning_ga.core.errors import InputError, RunError
+from lightning_ga.core.errors import RunError
 from lightning_ga.core.signals import Signals
 from lightning_ga.core.work import Survey
 from lightning_ga.driver import finish_tracking, start_tracker
 from lightning_ga.executors import choice
-from lightning_ga.run import Run, load
+from lightning_ga.run import Run, as_code, load
 from lightning_ga.storage.folder import RunFolder
 from lightning_ga.terminal import Terminal
 
@@ -47,7 +47,7 @@ def evolve(
     files = _listed(config)
     with (
         Signals() as signals,
-        _configured(files, overrides, _with_code(settings, model_factory, datamodule), progress) as (resolved, view),
+        _configured(files, overrides, settings | as_code(model_factory, datamodule), progress) as (resolved, view),
     ):
         name = Path(files[0]).stem if files else resolved.model.name.strip("<>")
         resolved = launch.settled(resolved)
@@ -76,7 +76,7 @@ def check(
     **settings: Any,
 ) -> Survey:
     """Build everything as `evolve` would, train two steps, try the scoring, and return what was found."""
-    arguments = _with_code(settings, model_factory, datamodule)
+    arguments = settings | as_code(model_factory, datamodule)
     with Signals(), _configured(_listed(config), overrides, arguments, True) as (resolved, view):
         resolved = launch.settled(resolved)
         resolved.build_callbacks()
@@ -109,26 +109,13 @@ def _listed(files: Files) -> list[str | Path]:
     return [files] if isinstance(files, str | Path) else list(files)
 
 
-def _with_code(settings: dict[str, Any], model: Any, data: Any) -> dict[str, Any]:
-    return settings | {key: value for key, value in (("model", model), ("data", data)) if value is not None}
-
-
 @contextmanager
 def _configured(
     files: Sequence[str | Path], overrides: Sequence[str], settings: dict[str, Any], progress: bool
 ) -> Iterator[tuple[Config, Callback]]:
-    """The checked config and a view. A later complaint about a key also gets the name of that key's file."""
-    sources = Sources()
-    for each in files:
-        sources.add_file(each)
-    sources.add_arguments(settings)
-    for text in overrides:
-        sources.add_override(text)
+    sources = Sources(*files, settings, overrides=overrides)
     config = sources.config()
-    with closing(Terminal(quiet=not progress)) as view:
+    with closing(Terminal(quiet=not progress)) as view, sources.locating():
         for notice in sources.notices:
             view.on_notice(notice)
-        try:
-            yield config, view
-        except InputError as error:
-            raise InputError(sources.locate(str(error))) from None
+        yield config, view

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from lightning_ga.core.errors import InputError, RunError, WorkerTraceback, sugg
 
 if TYPE_CHECKING:
     from lightning_ga.analysis.comparison import Comparison
+    from lightning_ga.core.work import Survey
     from lightning_ga.run import Run
 
 
@@ -94,7 +95,9 @@ def resume(folder: Path, overrides: tuple[str, ...], as_json: bool) -> None:
     help="A YAML file or a shipped config. The first is judged against each of the others.",
 )
 @click.option("--seeds", default=5, show_default=True, help="Runs of each config.")
-@click.option("--controls", is_flag=True, help="Add three single networks: baseline, restarts and strong.")
+@click.option(
+    "--controls", is_flag=True, help="Add baseline, restarts and strong, or a structure search's own control."
+)
 @click.option("--steps", type=int, help="Each run's budget, scoring included. Default: the first config's stop.")
 @click.option("--seconds", type=float, help="Each run's budget in time instead.")
 @click.option(
@@ -131,6 +134,13 @@ def check(config: tuple[str, ...], overrides: tuple[str, ...]) -> None:
     from lightning_ga import api
 
     survey = api.check(config=config, overrides=overrides)
+    click.echo("\n".join(_layer_table(survey)) if survey.layers else "The structure evolves, so no layer is fixed.")
+    click.echo(f"Classification error: {'recorded' if survey.classifier else 'does not apply'}")
+    click.echo(f"Trained in stacks: {'yes' if survey.stacking else 'no'}")
+    click.echo("Two steps and the scoring ran. Ready to fit.")
+
+
+def _layer_table(survey: "Survey") -> Iterator[str]:
     rows = [("Layer", "Kind", "Units", "Tensors")]
     rows += [
         (each.name, each.kind, str(each.units), ", ".join(key.removeprefix(f"{each.name}.") for key in each.owners))
@@ -138,13 +148,10 @@ def check(config: tuple[str, ...], overrides: tuple[str, ...]) -> None:
     ]
     widths = [max(len(row[column]) for row in rows) for column in range(3)]
     for name, kind, units, tensors in rows:
-        click.echo(f"{name:<{widths[0]}}  {kind:<{widths[1]}}  {units:>{widths[2]}}  {tensors}")
+        yield f"{name:<{widths[0]}}  {kind:<{widths[1]}}  {units:>{widths[2]}}  {tensors}"
     if survey.untouched:
         more = f" and {len(survey.untouched) - 8} more" if len(survey.untouched) > 8 else ""
-        click.echo(f"Never crossed or mutated: {', '.join(survey.untouched[:8])}{more}")
-    click.echo(f"Classification error: {'recorded' if survey.classifier else 'does not apply'}")
-    click.echo(f"Trained in stacks: {'yes' if survey.stacking else 'no'}")
-    click.echo("Two steps and the scoring ran. Ready to fit.")
+        yield f"Never crossed or mutated: {', '.join(survey.untouched[:8])}{more}"
 
 
 @main.command()

@@ -10,7 +10,7 @@ from lightning_ga.analysis.comparison import Comparison
 from lightning_ga.config import contest, identity, yaml_text
 from lightning_ga.config.contest import Contest
 from lightning_ga.config.schema import Config
-from lightning_ga.config.sources import Sources
+from lightning_ga.config.sources import Entry, Sources
 from lightning_ga.core.child import reusing_processes
 from lightning_ga.core.errors import AllDiverged, InputError, RunError
 from lightning_ga.core.secrets import redact
@@ -21,7 +21,6 @@ from lightning_ga.storage.folder import RunFolder
 from lightning_ga.terminal import Terminal
 from lightning_ga.tracking.comparison import log_comparison
 
-Entry = str | Path | Mapping[str, Any]
 _MOST_SEEDS = 1000
 
 
@@ -45,7 +44,8 @@ def compare(
         seeds: How many, counting up from the first config's.
         steps: The budget of every run, with the scoring for fitness counted in.
         seconds: The budget in time instead. With neither, the first config's `stop` gives the budget.
-        controls: Add three single networks made from the first config: `baseline`, `restarts` and `strong`.
+        controls: Add three single networks made from the first config: `baseline`, `restarts` and `strong`. A search
+            for an architecture gets a control of its own instead.
         by: `test`, or `fitness` when the verdict is to choose settings, which test data must never do.
         overrides: Lines of `key.path=value`, for all the configs.
         out: The comparison's folder. If it holds this comparison already, only the missing runs are made.
@@ -80,17 +80,11 @@ def resume_comparison(path: str | Path, overrides: Sequence[str] = (), progress:
 
 
 def _resolve(entry: Entry | Sequence[Entry], overrides: Sequence[str], settings: Mapping[str, Any]) -> Config:
-    sources = Sources()
-    for each in [entry] if isinstance(entry, str | Path | Mapping) else entry:
-        sources.add_arguments(each) if isinstance(each, Mapping) else sources.add_file(each)
-    sources.add_arguments(settings)
-    for text in overrides:
-        sources.add_override(text)
+    entries = [entry] if isinstance(entry, str | Path | Mapping) else entry
+    sources = Sources(*entries, settings, overrides=overrides)
     config = sources.config()
-    try:
+    with sources.locating():
         launch.settled(config).problem()  # A wrong name shows now, and not when its turn comes.
-    except InputError as error:
-        raise InputError(sources.locate(str(error))) from None
     return config
 
 

@@ -6,14 +6,17 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from lightning_ga.analysis.report import write_report
+from lightning_ga.config import yaml_text
 from lightning_ga.config.schema import Config
 from lightning_ga.core.callbacks import Callback, Plan
 from lightning_ga.core.errors import InputError, RunError
+from lightning_ga.core.records import GENES_KEY, genes_of
 from lightning_ga.core.secrets import redact, without_user_info
 from lightning_ga.core.signals import Signals
 from lightning_ga.executors import choice
 from lightning_ga.manager import PopulationManager
 from lightning_ga.storage.checkpoint import State
+from lightning_ga.storage.files import write_text
 from lightning_ga.storage.folder import RunFolder
 from lightning_ga.storage.ledger import Ledger
 from lightning_ga.tracking import artifacts
@@ -94,7 +97,7 @@ class Driver:
             reason = "failed"
             try:
                 accept()
-                self._ledger.begin(state, () if survey.graphs_at_once else survey.layers)
+                self._ledger.begin(state, survey.layers)
                 for each in self._callbacks:
                     each.on_start(plan)
                 reason = manager.run()
@@ -112,6 +115,7 @@ class Driver:
         # After a failure, the first error is the one to report, and MLflow can still be told.
         with suppress(RunError) if reason == "failed" else ExitStack():
             ledger.publish(state, reason)
+            self._write_best_config(state)
             write_report(folder)
         if tracker:
             finish_tracking(tracker, self._config, folder, reason, self._signals)
@@ -119,6 +123,15 @@ class Driver:
             result = ledger.publish(state, reason)
             for each in self._callbacks:
                 each.on_end(result)
+
+    def _write_best_config(self, state: State) -> None:
+        """The winner's architecture, as a model that any other method can train."""
+        config, needs = self._config, self._config.problem().needs
+        if needs.model and not needs.graphs and state.best_checkpoint and config.model.class_path:
+            model = config.model.with_arguments(genes_of("model", state.best_checkpoint[GENES_KEY]), "model")
+            parts = {"model": model, "data": config.data}
+            plain = {key: each.model_dump() for key, each in parts.items() if each and each.class_path}
+            write_text(self._folder.best_config, yaml_text.dump(plain, compact=True))
 
     def _notify(self, text: str) -> None:
         for each in self._callbacks:

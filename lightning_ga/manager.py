@@ -80,16 +80,18 @@ class PopulationManager:
         self._next_id = max([state.next_id, *(id + 1 for id in state.finished)])
         self._position = state.position + sum(state.records[id].phi for id in state.finished)
         context = self._context(state.generation - (not state.finished), "conclusion")
+        context = replace(context, unfinished=ranked(state.finished.values()))
         self._allowance.lift()
         try:
-            conclude(state.population, context)
+            concluded = conclude(state.population, context)
         except BaseException:
             vars(state).update(vars(before))
             raise
         if self._unsaved:
             with self._signals.held():
                 state.concluded_at = state.evaluated
-                self._close_generation(context.generation, state.population, is_new=bool(before.finished))
+                population = concluded if isinstance(concluded, Population) else state.population
+                self._close_generation(context.generation, population, is_new=bool(before.finished))
                 self._ledger.flush(state)
 
     def _context(self, index: int, purpose: str = "generation") -> Context:
@@ -166,16 +168,16 @@ class PopulationManager:
 
     def _jobs(self, candidates: Mapping[int, Candidate]) -> list[Job]:
         """Longest first, so that the workers finish together."""
-        jobs = []
+        jobs, shared = [], (min(candidates, default=0), self._position)
         for id, each in sorted(candidates.items(), key=lambda item: -item[1].phi):
             if (phi := int(each.phi)) < 0:
                 raise RunError(f"The method asked for φ = {phi}, which is below 0.")
-            seed = derive(self._seed, "individual", id)
+            name, position = shared if each.shares_batches else (id, self._position)
+            seed = derive(self._seed, "individual", name)
             origin = derive(self._seed, "ancestor") if each.shares_ancestor else None
-            job = Job(
-                id, seed, phi, each.weights, self._position, each.genes, each.tuning, each.carry, origin, each.structure
+            jobs.append(
+                Job(id, seed, phi, each.weights, position, each.genes, each.tuning, each.carry, origin, each.structure)
             )
-            jobs.append(job)
             self._position += phi
         return jobs
 

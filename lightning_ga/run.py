@@ -67,12 +67,9 @@ class Run:
 
         if not self.best_checkpoint.exists():
             raise InputError(f"{self.folder} has no best.ckpt: no individual was trained successfully.")
-        sources = Sources()
-        sources.add_file(self._folder.config)
-        sources.add_arguments(self._code | {"trainer": {"accelerator": "cpu", "callbacks": [], "plugins": []}})
-        return restore(
-            sources.config().problem(only_restoring=True), torch.load(self.best_checkpoint, weights_only=True)
-        )
+        on_cpu = {"trainer": {"accelerator": "cpu", "callbacks": [], "plugins": []}}
+        problem = Sources(self._folder.config, self._code | on_cpu).config().problem(only_restoring=True)
+        return restore(problem, torch.load(self.best_checkpoint, weights_only=True))
 
     def plots(self) -> dict[str, "Figure"]:
         """The report's figures, by name."""
@@ -83,5 +80,8 @@ class Run:
 
 def load(folder: str | Path, model: Any = None, data: Any = None) -> Run:
     """Reopen a run. For `best_module`, give the model again if `evolve` got it as a Python object."""
-    code = {key: value for key, value in (("model", model), ("data", data)) if value is not None}
-    return Run(RunFolder.existing(Path(folder).expanduser()), code)
+    return Run(RunFolder.existing(Path(folder).expanduser()), as_code(model, data))
+
+
+def as_code(model: Any, data: Any) -> dict[str, Any]:
+    return {key: value for key, value in (("model", model), ("data", data)) if value is not None}

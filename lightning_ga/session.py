@@ -134,9 +134,11 @@ class Session:
     def _tried_further(self, found: Survey) -> Survey:
         weights = self._origins.initial(derive(self._problem.seed, "survey"))
         notices = try_genes(self._kit, weights, lambda: self._origins.fresh(0))
-        if self._problem.needs.graphs:  # Their batches are what stacks are to other models.
-            return replace(found, graphs_at_once=self._graphs.batch_size)
-        return replace(found, notices=(*found.notices, *notices), stacking=self._try_stacking(found))
+        found = replace(found, notices=(*found.notices, *notices))
+        if not self._problem.needs.model:
+            return replace(found, stacking=self._try_stacking(found))
+        graphs = self._graphs.batch_size if self._problem.needs.graphs else 0
+        return replace(found, layers=(), untouched=(), graphs_at_once=graphs)
 
     def _try_stacking(self, found: Survey) -> Stacking | None:
         required = self._problem.stacking == "always"

@@ -127,6 +127,8 @@ class Terminal(Callback):
             fitness = f"fitness {shown(best['fitness'], self._plan.fitness.is_error)}"
             self.say(f"Best: individual {best['id']}, {', '.join([fitness, *errors])}, φ {best['phi']}")
             self.say(f"  Model    {folder / 'best.ckpt'}\n  Report   {folder / 'report.html'}")
+            if (folder / "best.yaml").exists():
+                self.say(f"  Config   {folder / 'best.yaml'}")
         if result["mlflow_run_id"]:
             self.say("  Lineage  lightning-ga ui")
         if result["stop_reason"] in ("interrupted", "failed"):

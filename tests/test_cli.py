@@ -87,7 +87,7 @@ def test_check_lists_the_layers_and_writes_nothing():
 
 
 def test_configs_lists_and_prints():
-    assert len(invoke("configs").stdout.splitlines()) == 24
+    assert len(invoke("configs").stdout.splitlines()) == 27
     assert invoke("configs", "s1").stdout == (ROOT / "configs/S1.yaml").read_text(encoding="utf-8")
     assert "Did you mean 'quickstart.yaml'" in invoke("fit", "--config", "quikstart.yaml").stderr
 

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 from lightning_ga.core.records import Record
+from lightning_ga.core.settings import Fitness
 from lightning_ga.core.summary import curves
 from lightning_ga.storage.folder import RunFolder
 
@@ -16,6 +17,7 @@ class Chronicle:
         born = (each for entry in self.entries for each in entry.individuals)
         self.records = {each.id: each for each in sorted(born, key=lambda each: each.id)}
         self.fitness: dict[str, Any] = self.manifest["settings"]["fitness"]
+        self._fitness = Fitness.model_validate(self.fitness)
 
     @property
     def winner(self) -> Record | None:
@@ -32,6 +34,7 @@ class Chronicle:
             if entry.members
         ]
 
+    @cached_property
     def best_checkpoint(self) -> dict[str, Any]:
         """Empty if the file is gone."""
         import torch
@@ -39,9 +42,7 @@ class Chronicle:
         return dict(torch.load(self._folder.best, weights_only=True)) if self._folder.best.exists() else {}
 
     def cost(self, record: Record) -> float:
-        if record.fitness is None:
-            return float("inf")
-        return record.fitness if self.fitness["mode"] == "min" else -record.fitness
+        return self._fitness.cost(record.fitness)
 
     def parents(self, record: Record) -> list[Record]:
         return [self.records[id] for id in (record.parent_a, record.parent_b) if id in self.records]

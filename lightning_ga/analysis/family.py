@@ -33,10 +33,8 @@ def draw(run: Chronicle) -> dict[str, Axes | None]:
 
 def _tree(run: Chronicle, shown: Sequence[Record], title: str) -> Axes:
     """Each individual stands in its generation of birth, the fittest on top."""
-    # The soup is made after the last generation, from its members.
-    order = sorted(
-        (each.generation + (each.operators == "soup"), run.cost(each), each.id) for each in run.records.values()
-    )
+    # A conclusion is made after the last generation, from its members.
+    order = sorted((each.generation + each.concludes, run.cost(each), each.id) for each in run.records.values())
     places = {
         id: (generation, rank)
         for generation, born in itertools.groupby(order, lambda each: each[0])

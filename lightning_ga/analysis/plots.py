@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from lightning_ga.analysis import family, structure
+from lightning_ga.analysis import architecture, family, neurons, sizes
 from lightning_ga.analysis.canvas import BLUE, GREY, MANY, ORANGE, literal, new_axes, scale_to
 from lightning_ga.analysis.chronicle import Chronicle
 from lightning_ga.core.nested import flatten
@@ -23,7 +23,8 @@ def draw(run: Chronicle) -> dict[str, Figure]:
         "diversity": _diversity(run),
         "operators": _operators(run),
         **dict(_genes(run)),
-        **structure.draw(run),
+        **sizes.draw(run),
+        "network": neurons.draw(run) or architecture.draw(run),
         **family.draw(run),
     }
     return {name: axes.figure for name, axes in drawn.items() if axes and isinstance(axes.figure, Figure)}
@@ -91,12 +92,10 @@ def _phi(run: Chronicle) -> Axes | None:
 def _genes(run: Chronicle) -> Iterator[tuple[str, Axes]]:
     declared = flatten(run.manifest["settings"]["method"].get("genes") or {})
     for name in run.line[-1].genes:
-        values = {
-            id: each.genes[name] for id, each in run.records.items() if name in each.genes and each.operators != "soup"
-        }
+        values = {id: each.genes[name] for id, each in run.records.items() if name in each.genes and not each.concludes}
         if all(type(each) in (int, float) for each in values.values()):
             axes = _cloud(run, name, values)
-            scale_to(axes, values.values() if f"{name}.log" in declared else ())
+            scale_to(axes, values.values() if f"{name}.log" in declared or name.endswith(".lr") else ())
         else:
             labels = sorted(set(map(str, values.values())))
             axes = _cloud(run, name, {id: labels.index(str(each)) for id, each in values.items()})

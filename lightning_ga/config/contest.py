@@ -48,8 +48,8 @@ def arrange(configs: Mapping[str, Config], steps: int | None, seconds: float | N
         "matched": f"On each seed, the others may take the steps that {name} took. {_COUNTED}",
     }
     if controls:
-        named = _distinct([*configs, "baseline", "restarts", "strong"])[len(configs) :]
-        configs = {**configs, **dict(zip(named, _controls(first, steps), strict=True))}
+        added = _controls(first, steps)
+        configs = dict(zip(_distinct([*configs, *added]), [*configs.values(), *added.values()], strict=True))
     budgeted = {
         each: config.model_copy(update={"stop": _stop(config.stop, steps, seconds), "seed": first.seed})
         for each, config in configs.items()
@@ -64,12 +64,15 @@ def _stop(own: Stop, work: int | None, seconds: float | None) -> Stop:
     )
 
 
-def _controls(config: Config, steps: int | None) -> list[Config]:
+def _controls(config: Config, steps: int | None) -> dict[str, Config]:
     method = config.method
+    if own := getattr(method, "controls", None):
+        return {name: config.model_copy(update={"method": each}) for name, each in own.items()}
     phi = method.phi.max if isinstance(method, WeightGA) else getattr(method, "phi", None)
     restarts = SGD(phi=min(phi, steps or phi)) if isinstance(phi, int) and phi else SGD()
     stop = config.stop.model_copy(update={"generations": None})
-    return [config.model_copy(update={"method": each, "stop": stop}) for each in (SGD(phi="all"), restarts, Strong())]
+    singles = {"baseline": SGD(phi="all"), "restarts": restarts, "strong": Strong()}
+    return {name: config.model_copy(update={"method": each, "stop": stop}) for name, each in singles.items()}
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

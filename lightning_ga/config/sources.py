@@ -1,7 +1,8 @@
 """Merges files, overrides and arguments, and remembers where each key came from for error messages."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,10 @@ from lightning_ga.config import lightning_cli, shipped, yaml_text
 from lightning_ga.config.schema import Config
 from lightning_ga.core.errors import InputError, suggest
 from lightning_ga.core.nested import flatten
+from lightning_ga.core.section import complaints
+
+Entry = str | Path | Mapping[str, Any]
+"""A file, a shipped config or a dict of settings."""
 
 _MOST_BYTES = 2**20
 # The keys that a section written as one value stands for.
@@ -29,11 +34,15 @@ _DISTRIBUTIONS = {"uniform", "log", "integer", "choice"}
 class Sources:
     """Whatever is added later overrides what came earlier."""
 
-    def __init__(self) -> None:
+    def __init__(self, *entries: Entry, overrides: Sequence[str] = ()) -> None:
         self.notices: list[str] = []
         self._merged: dict[str, Any] = {}
         self._origins: dict[str, str] = {}
         self._files: list[str] = []
+        for each in entries:
+            self.add_arguments(each) if isinstance(each, Mapping) else self.add_file(each)
+        for text in overrides:
+            self.add_override(text)
 
     def add_file(self, name: str | Path) -> None:
         """Add the file at this path if there is one, and otherwise the shipped config of this name."""
@@ -67,16 +76,15 @@ class Sources:
         try:
             return Config.model_validate(self._merged)
         except ValidationError as error:
-            problems: dict[str, str] = {}
-            for each in error.errors():
-                key = ".".join(
-                    str(part)
-                    for part in each["loc"]
-                    if not re.search(r"\[|^(int|float|str|bool)$|-", str(part)) or each["type"] == "key"
-                )
-                text = _describe(each)
-                problems[key] = f"{problems[key]} Or: {text}" if key in problems else text
-            raise InputError("\n".join(self.locate(f"{key}: {text}") for key, text in problems.items())) from None
+            raise InputError("\n".join(map(self.locate, complaints(error)))) from None
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Within this block, a complaint about a key also gets the name of that key's file."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(self.locate(str(error))) from None
 
     def locate(self, message: str) -> str:
         """Put the source in front of a message that starts with a key."""
@@ -142,13 +150,3 @@ def _set(old: dict[str, Any], path: list[str], value: Any) -> dict[str, Any]:
     if rest:
         return {**old, key: _set(_as_mapping(key, old.get(key)), rest, value)}
     return {**old, key: _merged_value(key, old.get(key), value) if value else value}
-
-
-def _describe(error: Mapping[str, Any]) -> str:
-    if error["type"] == "missing":
-        return "is required."
-    if error["type"] in ("key", "value_error"):
-        return str(error["msg"]).removeprefix("Value error, ")
-    if error["type"] == "model_type":
-        return f"expected keys and values; got {error['input']!r}."
-    return f"{error['msg'].removeprefix('Input ')}; got {error['input']!r}."

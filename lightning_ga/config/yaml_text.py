@@ -70,5 +70,7 @@ def _keys(node: yaml.Node | None, prefix: str, source: str) -> Iterator[tuple[st
         yield from _keys(value, f"{prefix}{name}.", source)
 
 
-def dump(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+def dump(value: Any, compact: bool = False) -> str:
+    """`compact` puts each innermost list or mapping on one line."""
+    style = None if compact else False
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=style)

@@ -11,6 +11,10 @@ Genes = Mapping[str, Any]
 """Values by names such as `optimizer.lr`, `model.dropout` and `data.augment`."""
 GENE_OWNERS = ("optimizer", "model", "data")
 RATE_GENES = ("optimizer.lr", "optimizer.lr_factor")
+GENES_KEY = "lightning_ga_genes"
+"""Where a Lightning checkpoint has the model's arguments that its config lacks, named as genes are."""
+SOUP, FINAL = "soup", "final"
+"""The operators of those that a method makes once the run stops."""
 Inheritance = Literal["weights", "optimizer", "schedule"]
 """What a child takes over. Each includes those before it."""
 
@@ -39,6 +43,8 @@ class Tuning:
     """Whether the validation examples are trained on too. Fitness on them is then no longer held out."""
     refresh: bool = False
     """Whether running statistics are measured again afterwards, as they always are after `average`."""
+    only: str | None = None
+    """The name of the one submodule that trains. The rest is frozen, in eval mode."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,8 @@ class Candidate:
     """Without weights: start from the same new ones as every other candidate that does."""
     structure: Mapping[str, Any] = field(default_factory=dict)
     """Arguments of the model that give its weights their shapes."""
+    shares_batches: bool = False
+    """Train on the same batches and random numbers as the others in this call of `evaluate` that do."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +130,10 @@ class Record:
     details: dict[str, Any]
     metrics: dict[str, float]
     genes: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def concludes(self) -> bool:
+        return self.operators in (SOUP, FINAL)
 
     @property
     def public_details(self) -> dict[str, Any]:

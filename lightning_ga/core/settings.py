@@ -6,11 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, model_validator
 
 from lightning_ga.core.components import Component
-from lightning_ga.core.section import Count, Number, Positive, Rate, Section, Whole, key_errors
-
-
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [] if value is None else [value]
+from lightning_ga.core.section import Count, Number, Positive, Rate, Section, Whole, as_list, key_errors
 
 
 def _lower_case(value: Any) -> Any:
@@ -24,8 +20,8 @@ def _as_devices(value: Any) -> Any:
     return "auto" if value == -1 else value
 
 
-Components = Annotated[tuple[Component, ...], BeforeValidator(_as_list)]
-Patterns = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+Components = Annotated[tuple[Component, ...], BeforeValidator(as_list)]
+Patterns = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 AnyCase = BeforeValidator(_lower_case)
 Auto = Annotated[Literal["auto"], AnyCase]
 

@@ -25,6 +25,8 @@ class Needs:
     symmetries: bool = False
     schedule: Literal["restarted", "continued", "replaced"] = "restarted"
     """What becomes of the module's learning-rate schedule from one fine-tune to the next."""
+    model: str | None = None
+    """The name of the zoo's class whose structure evolves, if any does."""
     graphs: bool = False
     """Whether candidates are neuron graphs, which are scored in batches if they need no training."""
 

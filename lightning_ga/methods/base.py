@@ -33,13 +33,16 @@ class Context:
     """How many fitness is measured on."""
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """The model's arguments that follow from the data, such as a neuron graph's `inputs` and `outputs`."""
+    unfinished: Sequence[Individual] = ()
+    """For `conclude`: the individuals of a generation that the budget cut short."""
 
 
 @runtime_checkable
 class Method(Protocol):
     """Holds settings only: all state is in the `Population`, which the checkpoint stores.
 
-    It may also have `needs`, and a `conclude(population, context)` that evaluates a few more once the run stops.
+    It may also have `needs`, and a `conclude(population, context)` that evaluates a few more once the run stops
+    and may return another population.
     """
 
     @property

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from lightning_ga.core.records import Candidate, Individual, Population, Tuning, ranked
-from lightning_ga.core.section import Count, Number, Rate, Whole
+from lightning_ga.core.records import FINAL, Candidate, Individual, Population, Tuning, ranked
+from lightning_ga.core.section import Count, Number, Rate, Span, Whole
 from lightning_ga.methods.base import Context
-from lightning_ga.methods.wiring import GraphMethod, Span, Task, pick, within
+from lightning_ga.methods.wiring import GraphMethod, Task, pick, within
 from lightning_ga.networks.graph import BIAS, Graph
 from lightning_ga.operators.selection import rank_chances
 
@@ -70,7 +70,7 @@ class EPNet(GraphMethod):
         """The best network trains on, with the validation examples too."""
         if self.final_phi and context.fitness.split == "val":
             best = ranked(population.members)[0]
-            final = Graph.of(best).candidate((best.id,), ("final",), self.final_phi)
+            final = Graph.of(best).candidate((best.id,), (FINAL,), self.final_phi)
             context.evaluate([replace(final, tuning=Tuning(average=0.5, with_validation=True))])
 
     def _offspring(

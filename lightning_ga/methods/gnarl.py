@@ -10,9 +10,9 @@ from numpy.random import Generator
 from pydantic import Field
 
 from lightning_ga.core.records import Candidate, Individual, Population, ranked
-from lightning_ga.core.section import Count, Positive, Rate
+from lightning_ga.core.section import Count, Positive, Rate, Span
 from lightning_ga.methods.base import Context
-from lightning_ga.methods.wiring import GraphMethod, Span, Task, pick, within
+from lightning_ga.methods.wiring import GraphMethod, Task, pick, within
 from lightning_ga.networks.graph import Graph
 
 

@@ -9,12 +9,12 @@ from typing import Annotated, Literal
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from lightning_ga.core.records import Population
-from lightning_ga.core.section import Count, Number, Rate, Whole
+from lightning_ga.core.section import Bounds, Count, Number, Rate, Whole
 from lightning_ga.methods.base import Context
-from lightning_ga.methods.wiring import GraphMethod, Task, ordered
+from lightning_ga.methods.wiring import GraphMethod, Task
 from lightning_ga.networks.graph import Graph
 
 Bits = NDArray[np.bool_]
@@ -25,8 +25,8 @@ class Maniezzo(GraphMethod):
     name: Literal["maniezzo"] = "maniezzo"
     population: Annotated[Count, Field(ge=2)] = 100
     hidden: Whole = 2
-    granularity: Annotated[tuple[Granularity, Granularity], AfterValidator(ordered)] = (2, 5)
-    weights: Annotated[tuple[Number, Number], AfterValidator(ordered)] = (-8.0, 8.0)
+    granularity: Bounds[Granularity] = (2, 5)
+    weights: Bounds[Number] = (-8.0, 8.0)
     crossover_points: Whole = 2
     header_rate: Rate = 0.01
     presence_rate: Rate = 0.02

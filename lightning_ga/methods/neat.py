@@ -3,35 +3,30 @@
 Networks start with no hidden neuron, and grow within species. docs/wiring.md lists our departures.
 """
 
-import math
-import statistics
 from collections.abc import Sequence
 from random import Random
-from typing import Annotated, Any, Literal
-
-from pydantic import Field
+from typing import Literal
 
 from lightning_ga.core.records import Candidate, Individual, Population
-from lightning_ga.core.section import Count, Number, Positive, Rate
+from lightning_ga.core.section import Count, NonNegative, Positive, PositiveRate, Rate
 from lightning_ga.methods.base import Context
 from lightning_ga.methods.wiring import GraphMethod, Task
 from lightning_ga.operators import genomes
 from lightning_ga.operators.genomes import Genome, Innovations
-from lightning_ga.operators.species import quotas, speciate
+from lightning_ga.operators.species import Species, assess, broods, speciate
 
-Coefficient = Annotated[Number, Field(ge=0)]
 Member = tuple[Individual, Genome]
-_STEEPNESS, _REDRAW_RATE, _DISABLE_RATE, _SMALL_SPECIES = 4.9, 0.1, 0.75, 5
+_STEEPNESS, _REDRAW_RATE, _SMALL_SPECIES = 4.9, 0.1, 5
 
 
 class NEAT(GraphMethod):
     name: Literal["neat"] = "neat"
     population: Count = 150
-    coefficients: tuple[Coefficient, Coefficient, Coefficient] = (1.0, 1.0, 0.4)
+    coefficients: tuple[NonNegative, NonNegative, NonNegative] = (1.0, 1.0, 0.4)
     """Of excess genes, disjoint genes and the mean difference in weight."""
     threshold: Positive = 3.0
     stagnation: Count = 15
-    breeding_share: Annotated[Rate, Field(gt=0)] = 0.2
+    breeding_share: PositiveRate = 0.2
     crossover_rate: Rate = 0.75
     interspecies_rate: Rate = 0.001
     weight_rate: Rate = 0.8
@@ -41,7 +36,7 @@ class NEAT(GraphMethod):
     link_rate: Rate = 0.05
 
     def start(self, context: Context) -> Population:
-        task, rng = Task.of(context), Random(int(context.rng.integers(2**63)))
+        task, rng = Task.of(context), genomes.quick(context.rng)
         first_hidden = 1 + task.inputs + task.outputs
         ends = [
             (source, target) for target in range(1 + task.inputs, first_hidden) for source in range(1 + task.inputs)
@@ -54,32 +49,26 @@ class NEAT(GraphMethod):
         return self._population([*zip(members, founders, strict=True)], [], Innovations(len(ends), first_hidden), rng)
 
     def advance(self, population: Population, context: Context) -> Population:
-        task, rng, memory = Task.of(context), Random(int(context.rng.integers(2**63))), population.memory
+        task, rng, memory = Task.of(context), genomes.quick(context.rng), population.memory
         everyone = [*zip(population.members, memory["genomes"], strict=True)]
-        groups = [[everyone[place] for place in each["members"]] for each in memory["species"]]
-        # The species of the best never dies of stagnation, or all might.
-        best = min(each[0][0].rank_key for each in groups)
-        fertile = [
-            group
-            for group, species in zip(groups, memory["species"], strict=True)
-            if not group[0][0].diverged and (species["stagnant"] < self.stagnation or group[0][0].rank_key == best)
-        ]
-        merits = [statistics.fmean([(1 - task.badness(each)) ** 2 for each, _ in group]) for group in fertile]
+        keys = [each.rank_key for each in population.members]
+        merits = [(1 - task.badness(each)) ** 2 for each in population.members]
+        planned = broods(memory["species"], keys, merits, self.stagnation, self.breeding_share, _SMALL_SPECIES)
+        champions = [everyone[each.parents[0]] for each in planned]
         innovations = Innovations(*memory["innovations"])
-        champions, offspring = [], []
-        for group, quota in zip(fertile, quotas(merits, self.population), strict=True):
-            keeps_champion = quota > 0 and len(group) > _SMALL_SPECIES
-            champions += group[:keeps_champion]
-            parents = [each for each in group[: math.ceil(self.breeding_share * len(group))] if not each[0].diverged]
-            offspring += [self._breed(parents, fertile, task, innovations, rng) for _ in range(quota - keeps_champion)]
+        survivors, offspring = [], []
+        for brood in planned:
+            survivors += [everyone[each] for each in brood.survivors]
+            parents = [everyone[each] for each in brood.parents]
+            offspring += [self._breed(parents, champions, task, innovations, rng) for _ in range(brood.children)]
         children = context.evaluate(candidate for candidate, _ in offspring)
-        members = [*champions, *zip(children, (genome for _, genome in offspring), strict=True)]
+        members = [*survivors, *zip(children, (genome for _, genome in offspring), strict=True)]
         return self._population(members, memory["species"], innovations, rng)
 
     def _breed(
         self,
         parents: Sequence[Member],
-        groups: Sequence[Sequence[Member]],
+        champions: Sequence[Member],
         task: Task,
         innovations: Innovations,
         rng: Random,
@@ -88,9 +77,9 @@ class NEAT(GraphMethod):
         ids: tuple[int, ...] = (a.id,)
         done = []
         if rng.random() < self.crossover_rate:
-            partner = rng.choice(groups)[0] if rng.random() < self.interspecies_rate else rng.choice(parents)
+            partner = rng.choice(champions) if rng.random() < self.interspecies_rate else rng.choice(parents)
             (a, fitter), (b, other) = sorted((mate, partner), key=lambda each: each[0].rank_key)
-            genome, ids, done = genomes.cross(fitter, other, _DISABLE_RATE, rng), (a.id, b.id), ["crossover"]
+            genome, ids, done = genomes.cross(fitter, other, rng), (a.id, b.id), ["crossover"]
         if rng.random() < self.weight_rate:
             genome = genomes.perturb(genome, self.weight_power, _REDRAW_RATE, self.weight_limit, rng)
             done.append("weights")
@@ -110,31 +99,14 @@ class NEAT(GraphMethod):
         )
 
     def _population(
-        self, members: Sequence[Member], before: Sequence[dict[str, Any]], innovations: Innovations, rng: Random
+        self, members: Sequence[Member], before: Sequence[Species], innovations: Innovations, rng: Random
     ) -> Population:
         """Sorts the members into species, each best first."""
         all_genomes = [genome for _, genome in members]
-        groups = speciate(
-            all_genomes,
-            [each["representative"] for each in before],
-            lambda a, b: genomes.is_near(a, b, self.coefficients, self.threshold),
-        )
-        species = []
-        for place, group in enumerate(groups):
-            if group:
-                group.sort(key=lambda each: members[each][0].rank_key)
-                old, cost = (
-                    before[place] if place < len(before) else {"best": math.inf, "stagnant": 0},
-                    members[group[0]][0].cost,
-                )
-                progress = {
-                    "best": min(cost, old["best"]),
-                    "stagnant": 0 if cost < old["best"] else old["stagnant"] + 1,
-                }
-                species.append({"members": group, "representative": all_genomes[rng.choice(group)], **progress})
+        groups = speciate(all_genomes, before, lambda a, b: genomes.is_near(a, b, self.coefficients, self.threshold))
         memory = {
             "genomes": all_genomes,
-            "species": species,
+            "species": assess(groups, all_genomes, [each.rank_key for each, _ in members], rng),
             "innovations": (innovations.next_link, innovations.next_node),
         }
         return Population(tuple(each for each, _ in members), memory)

@@ -19,11 +19,12 @@ from lightning_ga.core.settings import AnyCase, Auto
 from lightning_ga.core.work import Needs
 from lightning_ga.methods.base import Context
 from lightning_ga.operators import crossover as crossovers
+from lightning_ga.operators import mutation as mutations
 from lightning_ga.operators import selection as selections
 from lightning_ga.operators.alignment import align
 from lightning_ga.operators.crossover import Crossover
 from lightning_ga.operators.genes import GenePool, cross_genes, draw_genes, perturb_genes
-from lightning_ga.operators.mutation import Mutation, gaussian, redraw_unit, temperature
+from lightning_ga.operators.mutation import Mutation, gaussian, temperature
 from lightning_ga.operators.naming import NameOrCode, find
 from lightning_ga.operators.phi import PhiGene
 from lightning_ga.operators.selection import Pair, Selection
@@ -31,7 +32,6 @@ from lightning_ga.operators.soup import greedy_soup
 
 Schedule = Annotated[Literal["module", "constant"], AnyCase]
 _PAPER_OMEGA = 0.8
-_MUTATIONS = {"redraw": redraw_unit, "gaussian": gaussian}
 
 
 class WeightGA(Section):
@@ -125,7 +125,7 @@ class WeightGA(Section):
         return (
             find(self.selection, selections.BY_NAME, "method.selection"),
             find(self.crossover, crossovers.BY_NAME, "method.crossover"),
-            find(self.mutation, _MUTATIONS, "method.mutation"),
+            find(self.mutation, mutations.BY_NAME, "method.mutation"),
         )
 
     def _best(self, individuals: Sequence[Individual]) -> list[Individual]:

@@ -2,34 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from pydantic import AfterValidator, BeforeValidator
 
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.records import Individual
-from lightning_ga.core.section import Count, Section, Whole
+from lightning_ga.core.section import Count, Section
 from lightning_ga.core.work import Needs
 from lightning_ga.methods.base import Context
-
-T = TypeVar("T", bound=tuple[Any, Any])
-
-
-def ordered(bounds: T) -> T:
-    if bounds[0] > bounds[1]:
-        raise ValueError(f"the lower bound, {bounds[0]}, is above the upper one.")
-    return bounds
-
-
-Span = Annotated[
-    tuple[Whole, Whole],
-    BeforeValidator(lambda value: (value, value) if isinstance(value, int) else value),
-    AfterValidator(ordered),
-]
-"""The least and the most, or one number for both."""
 
 
 class GraphMethod(Section):
@@ -41,7 +23,7 @@ class GraphMethod(Section):
 
     @property
     def needs(self) -> Needs:
-        return Needs(graphs=True)
+        return Needs(model="NeuronGraph", graphs=True)
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,13 @@ class Distribution(Section):
         step *= _LINEAR_STEP * (high - low)
         return self._within(value + (int(math.copysign(math.ceil(abs(step)), step)) if self.integer else step))
 
+    def apart(self, a: Any, b: Any) -> float:
+        """From 0 for equal values to 1 for the extremes, or for two choices."""
+        if self.choice or a == b:
+            return float(a != b)
+        low, high = self.extremes
+        return float(abs(math.log(a / b) / math.log(high / low) if self.log else (a - b) / (high - low)))
+
     def _within(self, value: float) -> float:
         low, high = self.extremes
         # Four digits are plenty, and keep tables readable.

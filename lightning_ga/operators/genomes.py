@@ -17,7 +17,7 @@ from lightning_ga.networks.graph import Graph
 Genome = dict[int, tuple[int, int, float, bool]]
 """By innovation number: from, to, weight, enabled. Node 0 is the bias; inputs, outputs and hidden nodes follow."""
 
-_SMALL_GENOME = 20
+_SMALL_GENOME, _DISABLE_RATE = 20, 0.75
 
 
 @dataclass
@@ -42,6 +42,10 @@ class Innovations:
         return self._splits[split_link]
 
 
+def quick(rng: np.random.Generator) -> Random:
+    return Random(int(rng.integers(2**63)))
+
+
 def distance(a: Genome, b: Genome, excess: float, disjoint: float, weight: float) -> float:
     shared, apart = 0, 0.0
     for number, gene in a.items():
@@ -63,11 +67,11 @@ def is_near(a: Genome, b: Genome, coefficients: tuple[float, float, float], thre
     return distance(a, b, *coefficients) < threshold
 
 
-def cross(fitter: Genome, other: Genome, disable_rate: float, rng: Random) -> Genome:
+def cross(fitter: Genome, other: Genome, rng: Random) -> Genome:
     child = {}
     for number, gene in fitter.items():
         match = other.get(number, gene)
-        enabled = (gene[3] and match[3]) or rng.random() >= disable_rate
+        enabled = (gene[3] and match[3]) or rng.random() >= _DISABLE_RATE
         child[number] = gene[0], gene[1], (gene if rng.random() < 0.5 else match)[2], enabled
     return child
 
@@ -105,7 +109,7 @@ def add_link(
     free = [(source, target) for target in (*hidden, *ends) for source in sources if (source, target) not in present]
     rng.shuffle(free)
     for source, target in free:
-        if recurrent or source not in _reachable(target, present):
+        if recurrent or source not in reachable(target, present):
             return genome | {innovations.link(source, target): (source, target, weight, True)}
     return genome
 
@@ -136,7 +140,7 @@ def _hidden(genome: Genome, first: int) -> list[int]:
     return sorted({gene[1] for gene in genome.values() if gene[1] >= first})
 
 
-def _reachable(start: int, links: Iterable[tuple[int, int]]) -> set[int]:
+def reachable(start: int, links: Iterable[tuple[int, int]]) -> set[int]:
     targets = defaultdict(list)
     for source, target in links:
         targets[source].append(target)

@@ -40,6 +40,9 @@ def gaussian(
     return {**weights, **noisy}, {"mutated": layer.name, "deviation": deviation}
 
 
+BY_NAME: dict[str, Callable[..., Any]] = {"redraw": redraw_unit, "gaussian": gaussian}
+
+
 def temperature(cost: float, first: float, ideal: float) -> float:
     """The share of the way from the `first` cost to the `ideal` one that is left. 1 if the ideal is not one."""
     return min(1.0, (cost - ideal) / (first - ideal)) if ideal <= cost and ideal < first else 1.0

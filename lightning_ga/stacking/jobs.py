@@ -38,7 +38,8 @@ class StackRunner:
 
     def _train(self, kit: Kit, jobs: Sequence[Job], report: Callable[[int], None]) -> list[Trained]:
         # One optimizer serves a whole stack, and cannot take over each slot's state. Nor are averages kept.
-        if not jobs[0].phi or jobs[0].tuning.inherit != "weights" or jobs[0].tuning.average:
+        tuning = jobs[0].tuning
+        if not jobs[0].phi or tuning.inherit != "weights" or tuning.average or tuning.only:
             return [kit.train(job) for job in jobs]
         # A recording has the model's arguments built in.
         fit = StackedFit(kit, jobs, Recordings() if kit.workshop.model_genes else self._recordings, report)

@@ -28,6 +28,7 @@ class RunFolder:
         self.config = self.path / "config.yaml"
         self.individuals = self.path / "individuals.csv"
         self.best = self.path / "best.ckpt"
+        self.best_config = self.path / "best.yaml"
         self.report = self.path / "report.html"
         self.schedule = self.path / "schedule.csv"
         self.checkpoint = self.path / "checkpoint.pt"

@@ -107,7 +107,7 @@ class Mirror:
         ranks = {id: rank for rank, id in enumerate(entry.members or (), 1)}
         for id in sorted({*ranks, *(each.id for each in entry.individuals)}):
             # Those that never trained come by the thousand, and only the champions among them get a run.
-            if (record := self._records[id]).phi or record.operators == "soup" or id == entry.best or id in self._ids:
+            if (record := self._records[id]).phi or record.concludes or id == entry.best or id in self._ids:
                 self._log_individual(record, entry.generation, ranks.get(id), now)
                 yield
         metrics = []

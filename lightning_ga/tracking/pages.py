@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from lightning_ga.core.records import Record
+from lightning_ga.core.summary import MEASURES
 
-_RESULTS = ("fitness", "train_error", "test_error", "phi")
 _RUNS_VIEW = "results"
 _GENERATIONS_LINKED = 8  # MLflow cuts a description off at 8,000 characters.
 
@@ -31,7 +31,7 @@ def escaped(text: str) -> str:
 
 
 def runs_view() -> tuple[str, str]:
-    return _view(_RUNS_VIEW, (*_RESULTS, "generations", "steps", "seconds"))
+    return _view(_RUNS_VIEW, (*MEASURES, "generations", "steps", "seconds"))
 
 
 def runs_link(experiment: str) -> str:
@@ -49,7 +49,7 @@ class Pages:
     """Each individual's MLflow run id."""
 
     def individuals_view(self) -> tuple[str, str]:
-        metrics, params = (*_RESULTS, "generation", "last_generation"), ("parent_a", "parent_b", "operators", "mutated")
+        metrics, params = (*MEASURES, "generation", "last_generation"), ("parent_a", "parent_b", "operators", "mutated")
         return _view(self.run, metrics, params, searchFilter=self._children)
 
     def of_run(self, best: int, generations: int) -> str:

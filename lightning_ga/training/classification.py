@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-_LABEL_KEYS = ("label", "labels", "target", "targets", "y")
+from lightning_ga.core.batches import LABEL_KEYS, label_key
+
 _LOSSES = ("cross_entropy", "nll_loss", "binary_cross_entropy", "binary_cross_entropy_with_logits")
 
 
@@ -85,7 +86,7 @@ class ErrorCount:
 def _inputs_and_labels(module: nn.Module, batch: Any) -> tuple[tuple[Any, ...], dict[str, Any], Tensor]:
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = {}
-    if isinstance(batch, Mapping) and (key := next((each for each in _LABEL_KEYS if each in batch), None)):
+    if key := label_key(batch):
         labels = batch[key]
         inputs = {name: value for name, value in batch.items() if name != key}
         accepted = inspect.signature(module.forward).parameters
@@ -96,7 +97,7 @@ def _inputs_and_labels(module: nn.Module, batch: Any) -> tuple[tuple[Any, ...], 
     elif isinstance(batch, list | tuple) and len(batch) >= 2:
         args, labels = tuple(batch[:-1]), batch[-1]
     else:
-        raise NotAClassifier(f"a batch is neither (inputs, labels) nor a dict with one of {', '.join(_LABEL_KEYS)}")
+        raise NotAClassifier(f"a batch is neither (inputs, labels) nor a dict with one of {', '.join(LABEL_KEYS)}")
     if not isinstance(labels, Tensor) or not labels.dim():
         raise NotAClassifier("the labels are not a tensor")
     return args, kwargs, labels

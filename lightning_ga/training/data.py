@@ -9,10 +9,11 @@ from lightning.pytorch import LightningDataModule
 from torch import Tensor
 from torch.utils.data import ConcatDataset, DataLoader
 
+from lightning_ga.core.batches import length
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.seeds import derive
 from lightning_ga.training.feeds import IndexedSource, StreamSource
-from lightning_ga.training.indexed import is_indexed, length
+from lightning_ga.training.indexed import is_indexed
 from lightning_ga.training.isolation import seed_all
 from lightning_ga.training.workshop import Workshop, do_nothing, override
 
@@ -118,7 +119,7 @@ class Data:
     def model_arguments(self) -> dict[str, Any]:
         """Those that the model's `arguments_for` reads from the data, if it has that method."""
         ask = getattr(self._module, "arguments_for", None)
-        return dict(ask(self._source, self.train_for_scoring)) if ask else {}
+        return dict(ask(self._source, self.open("train"))) if ask else {}
 
     @property
     def notices(self) -> list[str]:

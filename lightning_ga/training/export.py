@@ -14,10 +14,8 @@ from lightning.pytorch import LightningModule
 
 from lightning_ga.core.classes import holds_class_path
 from lightning_ga.core.errors import InputError
-from lightning_ga.core.records import Weights
+from lightning_ga.core.records import GENES_KEY, Weights
 from lightning_ga.training.workshop import Workshop
-
-GENES_KEY = "lightning_ga_genes"
 
 
 class NotPlain(Exception):

@@ -6,9 +6,10 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
+from lightning_ga.core.batches import length
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.seeds import derive
-from lightning_ga.training.indexed import Indexed, length
+from lightning_ga.training.indexed import Indexed
 from lightning_ga.training.isolation import seed_cpu
 
 _END = object()

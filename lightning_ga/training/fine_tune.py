@@ -54,6 +54,8 @@ class FineTuner:
     ) -> Fit:
         """Train `weights`, or new ones drawn from `seed`, on `feeds`. `job` adds its genes, tuning and carry."""
         module = self._workshop.module(weights, seed if weights is None else None)
+        if job and job.tuning.only:
+            module.requires_grad_(False).eval().get_submodule(job.tuning.only).requires_grad_(True)
         watch = _Watch(Fit(module), replace(job or Job(0, seed, phi, None, 0), weights=weights), throttled(report))
         own = self._workshop.pl.callbacks.LambdaCallback(
             on_train_start=watch.on_train_start,

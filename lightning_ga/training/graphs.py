@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from lightning_ga.core.errors import InputError
-from lightning_ga.core.records import Weights, as_genes
+from lightning_ga.core.records import GENES_KEY, Weights, as_genes
 from lightning_ga.core.work import Score
 from lightning_ga.networks.graph import padded
 from lightning_ga.training import deviation
 from lightning_ga.training.data import leaves
-from lightning_ga.training.export import GENES_KEY, to_checkpoint
+from lightning_ga.training.export import to_checkpoint
 from lightning_ga.training.fine_tune import weights_of
 from lightning_ga.training.kit import Kit
 from lightning_ga.training.scoring import Pass
@@ -31,10 +31,7 @@ class GraphScorer:
     def __init__(self, kit: Kit) -> None:
         self._kit, self._fitness, self._device = kit, kit.workshop.problem.fitness, kit.workshop.data_device
         module = kit.workshop.new_module()
-        if not isinstance(module, NeuronGraph):
-            raise InputError(
-                f"model: this method evolves a lightning_ga.zoo.NeuronGraph, and not a {type(module).__name__}."
-            )
+        assert isinstance(module, NeuronGraph)
         if self._fitness.is_training_loss or self._fitness.mode != "min":
             raise InputError("fitness: a neuron graph minimises error, val_loss, sse, sae, exponential or prechelt.")
         self._kinds: dict[tuple[bool, float], tuple[NeuronGraph, dict[str, Any]]] = {}

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -20,14 +20,8 @@ from torch.utils.data import (
     get_worker_info,
 )
 
+from lightning_ga.core.batches import length
 from lightning_ga.training.isolation import seed_cpu
-
-
-def length(loader: object) -> int | None:
-    try:
-        return len(loader) if isinstance(loader, Sized) else None
-    except TypeError:  # A DataLoader over a stream.
-        return None
 
 
 def is_indexed(loader: object) -> bool:

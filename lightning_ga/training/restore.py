@@ -5,9 +5,9 @@ from typing import Any
 
 from lightning.pytorch import LightningModule
 
+from lightning_ga.core.records import GENES_KEY
 from lightning_ga.core.work import Problem
 from lightning_ga.training.data import Data
-from lightning_ga.training.export import GENES_KEY
 from lightning_ga.training.isolation import isolated
 from lightning_ga.training.workshop import Workshop, inherit
 

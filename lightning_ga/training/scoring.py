@@ -9,6 +9,7 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
+from lightning_ga.core.batches import length
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.records import Weights
 from lightning_ga.core.seeds import derive
@@ -16,7 +17,6 @@ from lightning_ga.core.work import Score
 from lightning_ga.training.classification import ErrorCount, predict
 from lightning_ga.training.data import Data, leaves, map_loaders
 from lightning_ga.training.deviation import Deviation
-from lightning_ga.training.indexed import length
 from lightning_ga.training.isolation import seed_all
 from lightning_ga.training.layout import pooling_without_indices
 from lightning_ga.training.optimizers import Optimizers

@@ -14,9 +14,10 @@ import torch
 from lightning.pytorch.utilities.data import extract_batch_size
 from torch.utils.data import default_collate
 
+from lightning_ga.core.batches import length
 from lightning_ga.core.errors import InputError
 from lightning_ga.training.feeds import Feed
-from lightning_ga.training.indexed import Indexed, is_indexed, length
+from lightning_ga.training.indexed import Indexed, is_indexed
 from lightning_ga.training.isolation import seed_cpu
 
 MOST_UNSIZED_BATCHES = 10_000

@@ -3,31 +3,32 @@
 import copy
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities import move_data_to_device
 
-from lightning_ga.core.errors import InputError, suggest
+from lightning_ga.core.batches import length
+from lightning_ga.core.errors import InputError
 from lightning_ga.core.memory import size_in_bytes
 from lightning_ga.core.records import Weights, genes_of
 from lightning_ga.core.seeds import derive
-from lightning_ga.core.settings import DEVIATIONS, Fitness
-from lightning_ga.core.work import Survey
+from lightning_ga.core.work import Needs, Survey
 from lightning_ga.networks.discovery import discover
 from lightning_ga.networks.layers import Layer
 from lightning_ga.networks.symmetry import with_symmetries
 from lightning_ga.networks.tracing import trace_feeders, trace_sizes
-from lightning_ga.training.classification import LossWatch, NotAClassifier
-from lightning_ga.training.data import Data, leaves, map_loaders
+from lightning_ga.training.classification import LossWatch
+from lightning_ga.training.data import Data, leaves
 from lightning_ga.training.export import NotPlain, plain
 from lightning_ga.training.fine_tune import FineTuner, weights_of
-from lightning_ga.training.indexed import length
 from lightning_ga.training.scoring import Scorer
 from lightning_ga.training.scoring_sets import examples_in
+from lightning_ga.training.scoring_trial import first_logged, is_classifier, try_scoring
 from lightning_ga.training.workshop import Workshop, do_nothing, override
 
 _TRIAL_STEPS = 2
@@ -48,38 +49,68 @@ def survey(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -
     return found
 
 
-def _try(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> Survey:
-    problem = workshop.problem
-    seen: dict[str, Any] = {}
-    losses = LossWatch()
-    reads: list[str] = []
+@dataclass
+class _Seen:
+    """What the trial steps showed."""
+
+    module: LightningModule = field(init=False)
+    batch: Any = None
+    batches_per_epoch: int = 0
+    feeders: Mapping[str, str | None] = field(default_factory=dict)
+    sizes: Sequence[int] = ()
+    intervals: Sequence[str] = ()
+    """Those of the learning-rate schedulers."""
+    reads: list[str] = field(default_factory=list)
+    losses: LossWatch = field(default_factory=LossWatch)
+
+
+def _watch_steps(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> _Seen:
+    problem, seed = workshop.problem, derive(workshop.problem.seed, "survey")
+    feeds = data.training_feeds(seed, 0, _TRIAL_STEPS * problem.trainer.accumulate_grad_batches)
+    seen = _Seen(batches_per_epoch=min(map(len, leaves(feeds))))
     with ExitStack() as stack:
 
         def watch(trainer: Trainer, module: LightningModule) -> None:
-            seen["feeders"] = stack.enter_context(trace_feeders(module))
-            seen["sizes"] = stack.enter_context(trace_sizes(module))
-            seen["intervals"] = [each.interval for each in trainer.lr_scheduler_configs]
-            stack.enter_context(losses)
+            seen.feeders = stack.enter_context(trace_feeders(module))
+            seen.sizes = stack.enter_context(trace_sizes(module))
+            seen.intervals = [each.interval for each in trainer.lr_scheduler_configs]
+            stack.enter_context(seen.losses)
 
-        seed = derive(problem.seed, "survey")
-        feeds = data.training_feeds(seed, 0, _TRIAL_STEPS * problem.trainer.accumulate_grad_batches)
+        def keep(trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
+            if seen.batch is None:
+                seen.batch = move_data_to_device(batch, "cpu")
+
         hook = workshop.pl.callbacks.LambdaCallback(
-            setup=lambda trainer, *_, **__: _note_reads(trainer, reads),
+            setup=lambda trainer, *_, **__: _note_reads(trainer, seen.reads),
             on_train_start=watch,
-            on_train_batch_start=lambda trainer, module, batch, _: seen.setdefault(
-                "batch", move_data_to_device(batch, "cpu")
-            ),
+            on_train_batch_start=keep,
         )
         fit = tuner.fit(weights, _TRIAL_STEPS, seed, feeds, hooks=[hook])
-    module, reads_phi = fit.module, bool(reads)
     if not fit.steps:
         raise InputError("model: Trainer.fit took no step. Is the training loader empty?")
+    seen.module = fit.module
+    return seen
+
+
+def _schedule_notices(seen: _Seen, needs: Needs) -> Iterator[str]:
+    if seen.intervals and needs.schedule == "replaced":
+        yield "This method sets the learning rate itself, and takes only the peak of the module's schedule."
+    if "epoch" in seen.intervals and needs.schedule == "restarted":
+        yield (
+            f"The learning-rate scheduler steps once an epoch ({seen.batches_per_epoch:,} batches) and starts "
+            'afresh in each fine-tune, so a shorter one never moves it. Use interval "step" to schedule within φ.'
+        )
+
+
+def _try(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> Survey:
+    problem, seen = workshop.problem, _watch_steps(workshop, data, tuner, weights)
+    module, reads_phi = seen.module, bool(seen.reads)
     optimised = [
         each for optimizer in module.trainer.optimizers for group in optimizer.param_groups for each in group["params"]
     ]
     # Without configure_optimizers, Lightning's placeholder hides whatever optimizer the module made itself.
     trained = [each for each in optimised or module.parameters() if each.requires_grad]
-    layers = discover(module, trained, seen["feeders"], problem.layers)
+    layers = discover(module, trained, seen.feeders, problem.layers)
     evolving = {key for layer in layers for key in layer.owners}
     try:
         plain(dict(weights))
@@ -93,30 +124,25 @@ def _try(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> 
     if all(torch.equal(after[key], weights[key]) for key in evolving):
         notices.append("Two trial steps changed no weight. Is the learning rate 0 at the start of a fine-tune?")
     batches = {split: [length(each) for each in leaves(loaders)] for split, loaders in data.loaders.items()}
-    if seen["intervals"] and problem.needs.schedule == "replaced":
-        notices.append("This method sets the learning rate itself, and takes only the peak of the module's schedule.")
-    if "epoch" in seen["intervals"] and problem.needs.schedule == "restarted":
-        notices.append(
-            f"The learning-rate scheduler steps once an epoch ({min(map(len, leaves(feeds))):,} batches) and starts "
-            'afresh in each fine-tune, so a shorter one never moves it. Use interval "step" to schedule within φ.'
-        )
-    activation_bytes = max([1, *seen["sizes"]])
-    widening = max(1, min(_WIDEST, _SCORING_BYTES // activation_bytes))
+    notices += _schedule_notices(seen, problem.needs)
+    activation_bytes = max([1, *seen.sizes])
+    # Where structure evolves, this module only stands in for those to come, which may be far larger.
+    widening = 1 if problem.needs.model else max(1, min(_WIDEST, _SCORING_BYTES // activation_bytes))
 
     def scorer_for(classifier: bool, logs_fitness: bool = True) -> Scorer:
         return Scorer(workshop, data, tuner.optimizers, classifier, widening, logs_fitness)
 
     logs_fitness = not problem.fitness.is_deviation or (
         workshop.overrides(module, "validation_step")
-        and problem.fitness.metric in _first_logged(scorer_for(False), weights)
+        and problem.fitness.metric in first_logged(scorer_for(False), weights)
     )
-    may_classify = problem.fitness.is_error or losses.seen or getattr(module, "classifies", False)
-    classifier = may_classify and _is_classifier(scorer_for(True), problem.fitness, weights)
+    may_classify = problem.fitness.is_error or seen.losses.seen or getattr(module, "classifies", False)
+    classifier = may_classify and is_classifier(scorer_for(True), problem.fitness, weights)
     scorer = scorer_for(classifier, logs_fitness)
-    _try_scoring(scorer, problem.fitness.metric, weights)
+    try_scoring(scorer, problem.fitness.metric, weights)
     shapes = {key: list(getattr(value, "shape", ())) for key, value in weights.items()}
     if problem.needs.symmetries:
-        layers = _symmetries(module, layers, seen["batch"])
+        layers = _symmetries(module, layers, seen.batch)
         if not any(each.symmetry for each in layers):
             notices.append("No layer's units can be reordered without changing the network, so none are aligned.")
     examples = sum(each.examples() for each in leaves(scorer.passes[0].sets))
@@ -133,44 +159,10 @@ def _try(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> 
         weight_bytes=size_in_bytes(weights),
         activation_bytes=activation_bytes,
         reads_phi=reads_phi,
-        scoring_work=examples / (3 * examples_in(seen["batch"]) * problem.trainer.accumulate_grad_batches),
+        scoring_work=examples / (3 * examples_in(seen.batch) * problem.trainer.accumulate_grad_batches),
         examples=examples,
         arguments=genes_of("model", workshop.model_genes),
     )
-
-
-def _is_classifier(scorer: Scorer, fitness: Fitness, weights: Weights) -> bool:
-    required = fitness.is_error
-    try:
-        counts = [scorer.run(each, weights, _sample(each.sets))[1] for each in scorer.passes]
-    except NotAClassifier as reason:
-        if required:
-            raise InputError(
-                f"fitness.metric: the classification error does not apply, because {reason}. "
-                "Name a value that validation_step logs."
-            ) from None
-        return False
-    except Exception as error:
-        if required:
-            error.add_note("The built-in `error` calls the module's forward on a batch's inputs.")
-            raise
-        return False  # `forward` does not take the batch as it is, and nobody asked for the error.
-    # A language model may shift its labels inside the step, so errors per position are counted only on request.
-    return required or all(each.one_label_each for each in counts)
-
-
-def _first_logged(scorer: Scorer, weights: Weights) -> dict[str, float]:
-    return scorer.run(scorer.passes[0], weights, _sample(scorer.passes[0].sets))[0]
-
-
-def _try_scoring(scorer: Scorer, metric: str, weights: Weights) -> None:
-    try:
-        logged = [scorer.run(each, weights, _sample(each.sets))[0] for each in scorer.passes]
-    except NotAClassifier as reason:
-        raise InputError(f"fitness.metric: '{metric}' does not apply, because {reason}.") from None
-    if metric != "error" and metric not in logged[0]:
-        valid = {*logged[0], "error", "training_loss", *DEVIATIONS}
-        raise InputError(f"fitness.metric: validation_step does not log '{metric}'. {suggest(metric, valid)}")
 
 
 def _note_reads(trainer: Trainer, reads: list[str]) -> None:
@@ -203,7 +195,3 @@ def _symmetries(module: LightningModule, layers: tuple[Layer, ...], batch: Any) 
     with suppress(Exception):  # The step may need a Trainer that is running.
         return with_symmetries(module, layers, loss)
     return layers
-
-
-def _sample(sets: Any) -> Any:
-    return map_loaders(lambda each: each.sample(_TRIAL_STEPS), sets)

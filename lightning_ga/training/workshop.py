@@ -47,6 +47,8 @@ class Workshop:
         # user's, and only copies are trained.
         first = self._factory()
         self.pl = _lightning_of(first)
+        _check_evolvable(problem, first)
+        self._built_with = dict(first.hparams) if first is problem.model.value else {}
         self._users_own = {id(each): each for each in (first, *first.parameters(), *first.buffers())}
         self._callbacks, self._plugins = (
             [each.factory(f"trainer.{key}.{index}") for index, each in enumerate(getattr(problem.trainer, key))]
@@ -66,7 +68,10 @@ class Workshop:
         return torch.device("cuda", self._device) if on_gpu else torch.device("cpu")
 
     def set_arguments(self, arguments: Mapping[str, Any]) -> None:
-        self.model = self.model.with_arguments(arguments, "model")
+        """A module that is already built takes only the arguments that it has."""
+        built = self._built_with
+        news = {name: each for name, each in arguments.items() if name not in built or built[name] != each}
+        self.model = self.model.with_arguments(news, "model")
         self._factory, self.model_genes = self.model.factory("model"), self.model_genes | as_genes(arguments)
 
     @contextmanager
@@ -163,6 +168,14 @@ class Workshop:
 
 def inherit(module: LightningModule, weights: Weights) -> None:
     module.load_state_dict(weights, strict=module.strict_loading)
+
+
+def _check_evolvable(problem: Problem, module: object) -> None:
+    wanted = problem.needs.model
+    if wanted and wanted not in (each.__name__ for each in type(module).__mro__):
+        raise InputError(f"model: this method evolves a lightning_ga.zoo.{wanted}, and not a {type(module).__name__}.")
+    if wanted and problem.start_from:
+        raise InputError("start_from: this method evolves the structure, so no one set of weights fits its founders.")
 
 
 def _is_owned(callback: object) -> bool:

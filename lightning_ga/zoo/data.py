@@ -1,28 +1,24 @@
 """Image data sets, held in memory as tensors."""
 
-import math
 from pathlib import Path
 
 import torch
 import torchvision
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
-from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from lightning_ga.core.errors import InputError
 from lightning_ga.zoo.idx import IdxSet
+from lightning_ga.zoo.warping import warp
 
 Examples = tuple[Tensor, Tensor]
 _SCORING_BATCH = 250
 
 
 class _Warped(Dataset[tuple[Tensor, ...]]):
-    """Gives whole batches, because torchvision's transforms draw once for a batch or are slow on single images."""
-
     def __init__(self, examples: TensorDataset, strength: float) -> None:
-        self._examples = examples
-        self._limits = strength * torch.tensor([math.radians(10), 0.1, 0.14, 0.14])  # The image spans −1 to 1.
+        self._examples, self._strength = examples, strength
 
     def __len__(self) -> int:
         return len(self._examples)
@@ -32,18 +28,14 @@ class _Warped(Dataset[tuple[Tensor, ...]]):
 
     def __getitems__(self, indices: list[int]) -> list[Tensor]:
         images, labels = (each.index_select(0, torch.tensor(indices)) for each in self._examples.tensors)
-        angle, zoom, right, down = ((2 * torch.rand(len(images), 4) - 1) * self._limits).unbind(1)
-        cos, sin = (1 + zoom) * angle.cos(), (1 + zoom) * angle.sin()
-        matrices = torch.stack([cos, -sin, right, sin, cos, down], 1).view(-1, 2, 3)
-        grid = functional.affine_grid(matrices, list(images.shape), align_corners=False)
-        return [functional.grid_sample(images, grid, align_corners=False), labels]
+        return [warp(images, self._strength), labels]
 
 
 class _Images(LightningDataModule):
     def __init__(self, batch_size: int = 32, val_size: int | None = None, augment: float = 0.0) -> None:
         """`val_size` examples are held out of training: by default a tenth, if the Trainer validates at all.
 
-        At an `augment` of 1, training images are turned by up to 10°, and zoomed and moved by up to 10 % and 7 %.
+        `augment` is the strength with which training images are warped.
         """
         super().__init__()
         if not 0 <= augment <= 5:

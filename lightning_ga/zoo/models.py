@@ -5,14 +5,14 @@ import math
 from collections.abc import Sequence
 
 import torch
-from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.nn import functional
-from torchmetrics.functional.classification import multiclass_accuracy
+
+from lightning_ga.zoo.classifier import Classifier
 
 
-class _Classifier(LightningModule):
+class _AsInThePaper(Classifier):
     """Plain SGD, at a learning rate of `lr` times `decay` to the power of the step."""
 
     def initialise(self) -> None:
@@ -22,29 +22,13 @@ class _Classifier(LightningModule):
                 nn.init.uniform_(layer.weight, -bound, bound)
                 nn.init.zeros_(layer.bias)
 
-    def training_step(self, batch: Sequence[Tensor]) -> Tensor:
-        images, labels = batch
-        return functional.cross_entropy(self(images), labels)
-
-    def validation_step(self, batch: Sequence[Tensor]) -> None:
-        self._evaluate("val", batch)
-
-    def test_step(self, batch: Sequence[Tensor]) -> None:
-        self._evaluate("test", batch)
-
-    def _evaluate(self, split: str, batch: Sequence[Tensor]) -> None:
-        images, labels = batch
-        logits = self(images)
-        accuracy = multiclass_accuracy(logits, labels, logits.shape[1], average="micro", validate_args=False)
-        self.log_dict({f"{split}_loss": functional.cross_entropy(logits, labels), f"{split}_accuracy": accuracy})
-
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer = torch.optim.SGD(self.parameters(), lr=self.hparams["lr"])
         schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, self.hparams["decay"])
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
 
-class LeNet4(_Classifier):
+class LeNet4(_AsInThePaper):
     """The paper's network, as in Caffe2's MNIST tutorial: 431,080 parameters, no activation after convolutions."""
 
     def __init__(self, lr: float = 0.1, decay: float = 0.999) -> None:
@@ -62,7 +46,7 @@ class LeNet4(_Classifier):
         return logits
 
 
-class SmallLeNet(_Classifier):
+class SmallLeNet(_AsInThePaper):
     """LeCun's 4-16-120 network, with ReLUs and max-pooling."""
 
     def __init__(self, lr: float = 0.1, decay: float = 0.999) -> None:
@@ -81,7 +65,7 @@ class SmallLeNet(_Classifier):
         return logits
 
 
-class MLP(_Classifier):
+class MLP(_AsInThePaper):
     """Dense layers with ReLUs on the flattened input. `inputs` is 784 for MNIST and 64 for digits."""
 
     def __init__(

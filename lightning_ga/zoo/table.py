@@ -49,21 +49,12 @@ class Table(LightningDataModule):
         }
         for message in (text for text, holds in checks.items() if not holds):
             raise InputError(f"data.init_args.{message}.")
-        self.path, self.target, self.task, self.batch_size = (
-            Path(path).expanduser(),
-            folded(str(target)),
-            task.lower(),
-            batch_size,
-        )
+        self.path, self.target, self.task = Path(path).expanduser(), folded(str(target)), task.lower()
         self._drop, self._categorical = (
             [folded(str(name)) for name in ([each] if isinstance(each, str) else each)] for each in (drop, categorical)
         )
-        self._shares, self._seed, self._decimal, self._text_encoding = (
-            (test_size, val_size),
-            split_seed,
-            decimal,
-            encoding,
-        )
+        self.batch_size, self._shares, self._seed = batch_size, (test_size, val_size), split_seed
+        self._decimal, self._text_encoding = decimal, encoding
         self._sets: dict[str, TensorDataset] = {}
         self.lightning_ga_notices: list[str] = []
         """What `setup` decided that the user should know. A run shows them."""
@@ -74,47 +65,27 @@ class Table(LightningDataModule):
         sheet = read_sheet(self.path, self.target, self._text_encoding)
         columns, self.lightning_ga_notices = self._columns(sheet), []
         raw = columns.pop(self.target)
-        known = np.array([each != "" and each == each for each in raw])
-        if not known.all():
-            first = sheet.lines[int(known.argmin())]
-            self.lightning_ga_notices.append(
-                f"{self.path}: left out {(~known).sum()} rows with no {self.target}, from line {first} on."
-            )
-        classes = self._classes([each for each, kept in zip(raw, known, strict=True) if kept])
-        if classes and self.task == "auto" and not isinstance(classes[0], str):
-            self.lightning_ga_notices.append(
-                f"The {len(classes)} numbers in '{self.target}' are taken as classes. If not, set task to regression."
-            )
-        counts = Counter(raw)
-        for row in (raw.index(each) for each in classes if counts[each] == 1):
-            raise InputError(
-                f"{sheet.place(self.target, row)}: no other row has the class '{sheet.columns[self.target][row]}'. "
-                "Mend it, or remove the row."
-            )
+        known = self._rows_with_a_target(sheet, raw)
+        classes = self._classes([raw[row] for row in known])
+        self._check_classes(sheet, raw, classes)
         places = {each: place for place, each in enumerate(classes)}
         targets = np.array([places.get(each, -1) for each in raw] if classes else raw)
-        rows = self._split(np.flatnonzero(known), targets if classes else np.zeros(len(raw)))
+        rows = self._split(known, targets if classes else np.zeros(len(raw)))
         training: dict[str, list[Any]] = {
             name: [cells[row] for row in rows["train"]] for name, cells in columns.items()
         }
-        spellings = dict(zip(reversed(raw), reversed(sheet.columns[self.target]), strict=True))
+        texts = [name for name, cells in training.items() if isinstance(cells[0], str)]
+        mean, deviation = scale = [0.0, 1.0] if classes else scale_of(targets[rows["train"]].tolist())
         self.encoding = Encoding(
-            scales={name: scale_of(cells) for name, cells in training.items() if not isinstance(cells[0], str)},
-            categories={
-                name: sorted(set(map(str, cells))) for name, cells in training.items() if isinstance(cells[0], str)
-            },
-            labels=[
-                spellings[each] if isinstance(each, str) else int(each) if each.is_integer() else each
-                for each in classes
-            ],
-            target_scale=[0.0, 1.0] if classes else scale_of(targets[rows["train"]].tolist()),
+            scales={name: scale_of(cells) for name, cells in training.items() if name not in texts},
+            categories={name: sorted(set(training[name])) for name in texts},
+            labels=[_as_written(each, sheet.columns[self.target][raw.index(each)]) for each in classes],
+            target_scale=scale,
             decimal=self._decimal,
             text_encoding=self._text_encoding,
         )
-        inputs, (mean, deviation) = self.encoding.encode(columns), self.encoding.target_scale
-        goals = (
-            torch.from_numpy(targets) if classes else torch.from_numpy((targets[:, None] - mean) / deviation).float()
-        )
+        inputs = self.encoding.encode(columns)
+        goals = torch.from_numpy(targets if classes else ((targets[:, None] - mean) / deviation).astype(np.float32))
         self._sets = {split: TensorDataset(inputs[each], goals[each]) for split, each in rows.items()}
 
     def train_dataloader(self) -> DataLoader[tuple[Tensor, ...]]:
@@ -157,6 +128,27 @@ class Table(LightningDataModule):
                 )
         return columns
 
+    def _rows_with_a_target(self, sheet: Sheet, raw: Column) -> Any:
+        known = np.array([each != "" and each == each for each in raw])
+        if not known.all():
+            first = sheet.lines[int(known.argmin())]
+            self.lightning_ga_notices.append(
+                f"{self.path}: left out {(~known).sum()} rows with no {self.target}, from line {first} on."
+            )
+        return np.flatnonzero(known)
+
+    def _check_classes(self, sheet: Sheet, raw: Column, classes: list[Any]) -> None:
+        if classes and self.task == "auto" and not isinstance(classes[0], str):
+            self.lightning_ga_notices.append(
+                f"The {len(classes)} numbers in '{self.target}' are taken as classes. If not, set task to regression."
+            )
+        counts = Counter(raw)
+        for row in (raw.index(each) for each in classes if counts[each] == 1):
+            raise InputError(
+                f"{sheet.place(self.target, row)}: no other row has the class '{sheet.columns[self.target][row]}'. "
+                "Mend it, or remove the row."
+            )
+
     def _classes(self, targets: Sequence[Any]) -> list[Any]:
         """Empty for regression."""
         distinct = sorted(set(targets))
@@ -188,3 +180,7 @@ class Table(LightningDataModule):
             split: np.sort(np.concatenate(each))
             for split, each in zip(("test", "val", "train"), zip(*parts, strict=True), strict=True)
         }
+
+
+def _as_written(label: str | float, cell: str) -> str | float:
+    return cell if isinstance(label, str) else int(label) if label.is_integer() else label

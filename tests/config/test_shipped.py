@@ -13,9 +13,7 @@ TABLE_1 = {"S1": (1.0, 1, 1875), "S2": (1.2, 230, 280), "S3": (2.0, 102, 152)} |
 
 @pytest.mark.parametrize("name", TABLE_1)
 def test_the_scenarios_are_those_of_the_papers_table(name):
-    sources = Sources()
-    sources.add_file(f"{name}.yaml")
-    config = sources.config()
+    config = Sources(f"{name}.yaml").config()
     method = config.method
     assert (method.phi.factor, method.phi.min, method.phi.max) == TABLE_1[name]
     assert (method.population, method.elite, method.cull_above) == (10, 3, 0.8)
@@ -37,6 +35,7 @@ def test_every_shipped_config_runs(name, tmp_path, monkeypatch):
     overrides = ["stop.generations=1", "executor=serial", "tracking=false"]
     overrides += ["method.phi=2"] * (name not in ("neat.yaml", "gnarl.yaml", "maniezzo.yaml"))
     overrides += ["data.init_args.val_size=16"] * (name == "recommended.yaml")
+    overrides += ["method.final_phi=2"] * (name in ("cgp_cnn.yaml", "codeepneat.yaml"))
     result = lightning_ga.evolve(config=name, overrides=overrides, progress=False).result
     assert result["generations"] == 1
     assert 0 <= result["best"]["train_error"] <= 1

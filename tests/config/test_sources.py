@@ -71,7 +71,7 @@ def test_a_config_as_people_save_it_gives_the_clean_result(saved):
         ("population: 6", "crossover_rate: .nan", "method.crossover_rate: should be a finite number"),
         ("population: 6", "crossover_rate: 0,8", "method.crossover_rate: should be a valid number; got '0,8'"),
         ("population: 6", "population: yes", "method.population: should be a valid integer; got True"),
-        ("population: 6", "name: pbt", "method.name: no method 'pbt'. Valid names: epnet, gnarl, maniezzo, neat,"),
+        ("population: 6", "name: pbt", "method.name: no method 'pbt'. Valid names: cgp_cnn, codeepneat,"),
         ("  population", "\tpopulation", "a.yaml, line 7: not valid YAML"),
         ("stop: {steps: 1000}", "fitness: {split: test}", "fitness.split: test data never steers selection"),
         ("stop: {steps: 1000}", "fitness: val_acc", "say whether higher 'val_acc' is better"),

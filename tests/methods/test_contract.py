@@ -23,6 +23,14 @@ CASES = {
         "method": {"name": "epnet", "population": 3, "phi": 6, "annealing_moves": 10},
         "stop": {"generations": 6},
     },
+    # These two run out of steps within a generation.
+    "cgp_cnn": BUDGET | {"config": "cgp_cnn", "method": {"name": "cgp_cnn", "phi": 15, "final_phi": 50, "filters": 8}},
+    "codeepneat": BUDGET
+    | {
+        "config": "codeepneat",
+        "method": {"name": "codeepneat", "networks": 3, "phi": 13, "final_phi": 50, "lr": [0.01, 0.03]},
+    },
+    "cooperative": {"config": "cooperative", "method": {"name": "cooperative", "widths": [8], "mutants": 2, "phi": 4}},
 }
 
 

@@ -119,7 +119,7 @@ def test_the_distance_counts_excess_and_disjoint_genes_and_weights():
 
 def test_crossover_takes_unmatched_genes_from_the_fitter_and_keeps_most_disabled():
     fitter, other = genes(*range(2000), weight=1.0), genes(*range(1000), 5000, weight=2.0, enabled=False)
-    child = genomes.cross(fitter, other, 0.75, Random(0))
+    child = genomes.cross(fitter, other, Random(0))
     assert list(child) == list(fitter)
     assert all(child[each] == fitter[each] for each in range(1000, 2000))
     assert np.mean([child[each][2:] for each in range(1000)], 0) == pytest.approx([1.5, 0.25], abs=0.05)

@@ -1,0 +1,17 @@
+"""What can be told of the user's loaders and batches without knowing their module."""
+
+from collections.abc import Mapping, Sized
+from typing import Any
+
+LABEL_KEYS = ("label", "labels", "target", "targets", "y")
+
+
+def label_key(batch: Any) -> str | None:
+    return next((each for each in LABEL_KEYS if each in batch), None) if isinstance(batch, Mapping) else None
+
+
+def length(loader: object) -> int | None:
+    try:
+        return len(loader) if isinstance(loader, Sized) else None
+    except TypeError:  # A DataLoader over a stream.
+        return None
