@@ -12,7 +12,7 @@ from lightning_ga.analysis.canvas import BLUE, DARK, GREY, MANY, ORANGE, literal
 from lightning_ga.analysis.chronicle import Chronicle
 from lightning_ga.networks.programs import Program
 
-_MOST_NAMED = 30
+_MOST_NAMED = 26
 _Link = tuple[int, int, float]
 
 

@@ -36,6 +36,7 @@ class Assembly:
     blueprint: int
     modules: tuple[int, ...]
     network: Architecture
+    candidate: Candidate
 
 
 class CoDeepNEAT(ArchitectureSearch):
@@ -75,10 +76,11 @@ class CoDeepNEAT(ArchitectureSearch):
         names = [each["name"] for each in modules["species"]]
         blueprints = self._next_pool(memory.get("blueprints"), self.blueprints, self._blueprint_space(names), context)
 
-        assemblies = list(self._assemblies(blueprints, modules, context))
-        candidates = [self._candidate(each, blueprints) if self.fits(each.network) else None for each in assemblies]
+        archive = memory.get("archive", {})
+        assemblies = list(self._assemblies(blueprints, modules, set(archive), context))
+        candidates = [each.candidate if self.fits(each.network) else None for each in assemblies]
         untried = {fingerprint(each): each for each in candidates if each}
-        trained = context.evaluate(each for mark, each in untried.items() if mark not in memory.get("archive", ()))
+        trained = context.evaluate(each for mark, each in untried.items() if mark not in archive)
         idle = 0 if trained else memory.get("idle", 0) + 1
         population = next_population(population, trained, final=idle == self.stagnation, idle=idle)
         if not population.members:
@@ -163,26 +165,34 @@ class CoDeepNEAT(ArchitectureSearch):
                 done.append(operator.__name__)
         return graph, done
 
-    def _assemblies(self, blueprints: Pool, modules: Pool, context: Context) -> Iterator[Assembly]:
-        """The blueprints take turns. Modules are drawn again, a few times, while the network is too large."""
-        rng, data = context.rng, context.arguments
+    def _assemblies(self, blueprints: Pool, modules: Pool, tried: set[int], context: Context) -> Iterator[Assembly]:
+        """The blueprints take turns. Modules are drawn again, a few times, while the network is too large or known."""
         members = {each["name"]: each["members"] for each in modules["species"]}
-        order = rng.permutation(self.blueprints).tolist()
+        order = context.rng.permutation(self.blueprints).tolist()
         for number in range(self.networks):
-            blueprint = blueprints["genomes"][place := order[number % len(order)]]
+            draws = []
             for _ in range(_DRAWS):
-                drawn = {name: int(rng.choice(members[name])) for name in layer_graphs.pointers(blueprint)}
-                parts = {name: modules["genomes"][each] for name, each in drawn.items()}
-                network = layer_graphs.assemble(blueprint, parts, tuple(data["shape"]), data["classes"])
-                if self.fits(network):
+                draws.append(last := self._assembly(order[number % len(order)], blueprints, modules, members, context))
+                if self.fits(last.network) and fingerprint(last.candidate) not in tried:
                     break
-            yield Assembly(place, tuple(drawn.values()), network)
+            yield (chosen := next((each for each in reversed(draws) if self.fits(each.network)), last))
+            tried.add(fingerprint(chosen.candidate))
 
-    def _candidate(self, assembly: Assembly, blueprints: Pool) -> Candidate:
-        parents, operators = blueprints["origins"][assembly.blueprint]
-        settings: Mapping[str, Any] = blueprints["genomes"][assembly.blueprint]["settings"]
-        genes = as_genes({name: each for name, each in settings.items() if name not in _MERGE})
-        return self.candidate(assembly.network, parents, tuple(operators), genes)
+    def _assembly(
+        self, place: int, blueprints: Pool, modules: Pool, members: Mapping[int, list[int]], context: Context
+    ) -> Assembly:
+        blueprint, (parents, operators), data = (
+            blueprints["genomes"][place],
+            blueprints["origins"][place],
+            context.arguments,
+        )
+        drawn = {name: int(context.rng.choice(members[name])) for name in layer_graphs.pointers(blueprint)}
+        parts = {name: modules["genomes"][each] for name, each in drawn.items()}
+        network = layer_graphs.assemble(blueprint, parts, tuple(data["shape"]), data["classes"])
+        genes = as_genes({name: each for name, each in blueprint["settings"].items() if name not in _MERGE})
+        return Assembly(
+            place, tuple(drawn.values()), network, self.candidate(network, parents, tuple(operators), genes)
+        )
 
 
 def judge(pool: Pool, parts: Sequence[Sequence[int]], results: Sequence[tuple[int, float]], rng: Generator) -> Pool:

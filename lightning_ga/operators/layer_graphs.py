@@ -18,8 +18,8 @@ from lightning_ga.operators.genomes import Genome, Innovations
 INPUT, OUTPUT, FIRST_NODE = 0, 1, 2
 FIRST_INNOVATIONS = 2, 3
 """The next link and node after those of a minimal graph."""
-# Two random minimal graphs then lie 2.5 apart on average, near NEAT's threshold of 3.
-_SETTINGS_COEFFICIENT = 6.0
+# Two random minimal graphs then lie about 2 apart, so that a few species start under NEAT's threshold of 3.
+_SETTINGS_COEFFICIENT = 5.0
 
 
 class LayerGraph(TypedDict):
