@@ -41,7 +41,7 @@ def digits(given):
     for seed in range(seeds):
         for name, (config, own) in cases.items():
             rows.make(name, seed, config, [*COMMON, *own, *overrides])
-    show(rows, cases, ("individuals", "steps", "parameters", "test_fitness", "test_error"))
+    show(rows, cases, ("individuals", "steps", "parameters", "test_fitness", "test_error", "retrained_test_error"))
 
 
 @main.command("fashion-search")
@@ -57,7 +57,7 @@ def fashion_search(given):
     for seed in range(seeds):
         for name, case in cases.items():
             rows.make(name, seed, *case)
-    show(rows, cases, ("individuals", "seconds", "parameters", "winner_seconds", "fitness", "test_error"))
+    show(rows, cases, ("individuals", "seconds", "parameters", "retrained_seconds", "fitness", "test_error"))
 
 
 @main.command("fashion-lenet")

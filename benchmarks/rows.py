@@ -17,6 +17,17 @@ from lightning_ga.storage.folder import RunFolder
 RESULTS = Path(__file__).parent / "results"
 
 
+def structure_columns(run):
+    """The size of an evolved winner, and how its architecture did when it was trained again."""
+    if not run.winner or "parameters" not in run.winner.details:
+        return {}
+    columns = {key: run.winner.details.get(key) for key in ("parameters", "multiplications", "architecture")}
+    for each in run.records.values():
+        if each.concludes:
+            columns |= {"retrained_seconds": round(each.seconds, 1), "retrained_test_error": each.test_error}
+    return columns
+
+
 class Rows:
     def __init__(self, path, folder):
         """`folder` holds the run folders, from which a run that was stopped goes on."""
@@ -61,10 +72,7 @@ class Rows:
             spent.write_text(str(sum(os.times()[:4]) - zero))
         row = run_row(name, RunFolder(out))
         hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else platform.machine()
-        winner = Chronicle(RunFolder(out)).winner
-        if winner and "parameters" in winner.details:
-            sizes = {key: winner.details.get(key) for key in ("parameters", "multiplications", "architecture")}
-            row |= sizes | {"winner_seconds": round(winner.seconds, 1)}
+        row |= structure_columns(Chronicle(RunFolder(out)))
         return row | {
             "seconds": round(row["seconds"], 1),
             "core_seconds": round(float(spent.read_text())),
