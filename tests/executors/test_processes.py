@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -41,6 +42,13 @@ def test_retries_are_bounded_and_the_message_names_what_to_lower():
     with pytest.raises(RunError, match=r"died 3 times.*lower executor.workers"):
         evolve(AlwaysKilled, m.Points, executor=ONE_WORKER)
     assert len(list(Path().glob("attempt-*"))) == 3
+
+
+def test_a_workers_threads_do_not_spin_for_long(monkeypatch, capfd):
+    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
+    monkeypatch.setenv("OMP_DISPLAY_ENV", "verbose")  # OpenMP then prints the settings that it really has.
+    evolve(m.Classifier, m.Points, executor=ONE_WORKER | {"threads": 2}, stop={"generations": 1})
+    assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", capfd.readouterr().err)) == {"1000"}
 
 
 def test_running_out_of_memory_names_what_to_lower():
