@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that --help is instant."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from lightning_ga.core.errors import InputError, RunError, WorkerTraceback, suggest
+from lightning_ga.core.threads import short_spin
 
 if TYPE_CHECKING:
     from lightning_ga.analysis.comparison import Comparison
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         sys.path.insert(0, str(Path.cwd()))  # For class paths into the user's own files.
+        os.environ.update(short_spin())
         try:
             return super().invoke(ctx)
         except (InputError, RunError) as error:

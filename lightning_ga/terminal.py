@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 
 from lightning_ga.core.callbacks import Callback, Plan
 from lightning_ga.core.records import Generation, Record
-from lightning_ga.core.summary import curves, shown
+from lightning_ga.core.summary import counted, curves, shown
 
 _ROW = "{:>4} {:>10} {:>10} {:>9} {:>9} {:>6} {:>10} {:>8}"
 _ENDINGS = {
@@ -66,9 +66,7 @@ class Terminal(Callback):
         limits = [f"fitness {shown(stop.target, fitness.is_error)}"] if stop.target is not None else []
         limits += [f"error {shown(stop.error, True)}"] if stop.error is not None else []
         limits += [
-            f"{value:,.10g} {key}"
-            for key in ("generations", "steps", "work", "seconds")
-            if (value := getattr(stop, key))
+            counted(value, key) for key in ("generations", "steps", "work", "seconds") if (value := getattr(stop, key))
         ]
         resumed = f", resumed at generation {plan.generation}" if plan.generation else ""
         self.say(f"{plan.model} by {plan.method} on {plan.hardware}{resumed}", "bold")
@@ -115,7 +113,9 @@ class Terminal(Callback):
         self.close()
         if not result["individuals"] and result["stop_reason"] == "failed":
             return
-        totals = f"{result['generations']} generations, {result['steps']:,} steps, {_clock(result['seconds'])}"
+        totals = ", ".join(
+            [*(counted(result[key], key) for key in ("generations", "steps")), _clock(result["seconds"])]
+        )
         self.say(f"{_ENDINGS[result['stop_reason']]}: {totals}.", "bold")
         folder = _short(self._plan.folder)
         if best := result["best"]:

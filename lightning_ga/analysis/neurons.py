@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 
 from lightning_ga.analysis.canvas import BLUE, DARK, GREY, MANY, ORANGE, literal, new_axes
 from lightning_ga.analysis.chronicle import Chronicle
+from lightning_ga.core.summary import counted
 from lightning_ga.networks.programs import Program
 
 _MOST_NAMED = 26
@@ -45,7 +46,7 @@ def _of_graph(settings: dict[str, Any], weights: dict[str, Any]) -> _Drawing:
     for row in range(hidden):
         depths.append(1 + max((depths[each] for each in np.flatnonzero(links[row, : first + row])), default=0))
     return _Drawing(
-        f"The winner: {hidden} hidden neuron{'s' * (hidden != 1)}, {links.sum()} links",
+        f"The winner: {counted(hidden, 'hidden neurons')}, {counted(links.sum(), 'links')}",
         depths + [max(depths) + 1] * outputs,
         ["white"] * first + [GREY] * hidden + [DARK] * outputs,
         [(source, first + row, weight[row, source]) for row, source in np.argwhere(links)],
@@ -69,7 +70,8 @@ def _of_programs(settings: dict[str, Any], weights: dict[str, Any]) -> _Drawing:
             links.append((node, first + target, kernel.flat[np.abs(kernel).argmax()]))
         port = dict(enumerate(range(first + program.hidden, len(depths))))
     hidden = sum(each.hidden for each in programs)
-    title = f"The winner: {len(programs)} programs (dark outputs), {hidden} hidden neurons, {len(links)} links"
+    sizes = f"{counted(hidden, 'hidden neurons')}, {counted(len(links), 'links')}"
+    title = f"The winner: {counted(len(programs), 'programs')} (dark outputs), {sizes}"
     names = [f"input {each}" for each in read], [f"class {each}" for each in range(programs[-1].outputs)]
     return _Drawing(title, depths, colours, links, *names)
 

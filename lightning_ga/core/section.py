@@ -63,6 +63,8 @@ def complaints(error: ValidationError) -> list[str]:
         # pydantic puts the names of a union's types among the keys.
         parts = [str(part) for part in each["loc"]]
         key = ".".join(p for p in parts if each["type"] == "key" or not re.search(r"\[|^(int|float|str|bool)$|-", p))
+        if each["type"] == "too_short" and any(other.startswith(f"{key}.") for other in problems):
+            continue  # pydantic counts only the items that were valid.
         problems[key] = f"{problems[key]} Or: {_describe(each)}" if key in problems else _describe(each)
     return [f"{key}: {text}" for key, text in problems.items()]
 

@@ -20,6 +20,10 @@ def curves(members: Sequence[Record]) -> dict[str, float | None]:
     return summary
 
 
+def counted(number: float, things: str) -> str:
+    return f"{number:,.10g} {things.removesuffix('s') if number == 1 else things}"
+
+
 def shown(value: float | None, is_error: bool) -> str:
     if value is None:
         return "-"

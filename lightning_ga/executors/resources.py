@@ -1,6 +1,5 @@
 """What this machine, or the container around this process, has to offer."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import torch
 
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.settings import TrainerArguments
+from lightning_ga.core.threads import short_spin
 
 # The files with a control group's memory limit and use, for versions 2 and 1.
 _CGROUP_FILES = {
@@ -28,8 +28,7 @@ def worker_environment(threads: int) -> dict[str, str]:
         **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads)),
         # glibc would give each large tensor back to the system and fault it in again at the next step.
         **dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**30)),
-        # Threads that spin for long while they wait for each other all but stop once another program takes a core.
-        "GOMP_SPINCOUNT": os.environ.get("GOMP_SPINCOUNT", "1000"),
+        **short_spin(),
     }
 
 

@@ -173,7 +173,7 @@ def inherit(module: LightningModule, weights: Weights) -> None:
 def _check_evolvable(problem: Problem, module: object) -> None:
     wanted = problem.needs.model
     if wanted and wanted not in (each.__name__ for each in type(module).__mro__):
-        raise InputError(f"model: this method evolves a lightning_ga.zoo.{wanted}, and not a {type(module).__name__}.")
+        raise InputError(f"model: this method evolves lightning_ga.zoo.{wanted}, and not {type(module).__name__}.")
     if wanted and problem.start_from:
         raise InputError("start_from: this method evolves the structure, so no one set of weights fits its founders.")
 

@@ -9,7 +9,7 @@ import torch
 from lightning_ga import RunError
 from lightning_ga.executors import processes
 from tests import modules as m
-from tests.support import evolve, results
+from tests.support import cli, evolve, results, write_config
 
 ONE_WORKER = {"name": "processes", "workers": 1}
 
@@ -44,11 +44,12 @@ def test_retries_are_bounded_and_the_message_names_what_to_lower():
     assert len(list(Path().glob("attempt-*"))) == 3
 
 
-def test_a_workers_threads_do_not_spin_for_long(monkeypatch, capfd):
+def test_threads_do_not_spin_for_long_in_the_command_or_its_workers(monkeypatch, capfd):
     monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
     monkeypatch.setenv("OMP_DISPLAY_ENV", "verbose")  # OpenMP then prints the settings that it really has.
     evolve(m.Classifier, m.Points, executor=ONE_WORKER | {"threads": 2}, stop={"generations": 1})
-    assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", capfd.readouterr().err)) == {"1000"}
+    for printed in (capfd.readouterr().err, cli("check", "--config", write_config()).stderr):
+        assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", printed)) == {"1000"}
 
 
 def test_running_out_of_memory_names_what_to_lower():

@@ -126,9 +126,9 @@ def test_the_winner_is_retrained_once_even_if_it_came_in_a_generation_that_was_c
 @pytest.mark.parametrize(
     ("config", "settings", "message"),
     [
-        ("cgp_cnn", {"model": "LeNet4"}, r"evolves a lightning_ga.zoo.BlockGraph, and not a LeNet4"),
+        ("cgp_cnn", {"model": "LeNet4"}, r"evolves lightning_ga.zoo.BlockGraph, and not LeNet4"),
         ("cgp_cnn", {"start_from": "best.ckpt"}, "start_from: this method evolves the structure"),
-        ("cgp_cnn", {"method": {"kernels": [4]}}, r"method.kernels.0: a kernel is odd"),
+        ("cgp_cnn", {"method": {"kernels": [4]}}, r"method.kernels.0: a kernel is odd.*got 4.$"),
         ("cgp_cnn", {"method": {"active": [25, 30]}}, "method.active: no grid that was drawn"),
         ("codeepneat", {"method": {"max_parameters": 99}}, r"method.max_parameters: .* The smallest has [\d,]+ "),
         ("cooperative", {"method": {"max_parameters": 99}}, "method.max_parameters: the first network has 126"),

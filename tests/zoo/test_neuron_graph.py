@@ -116,7 +116,7 @@ def test_the_tomita_languages_have_their_members():
         (
             "neat",
             {"model": m.Classifier, "data": m.Points, "fitness": {"metric": "error"}},
-            "evolves a lightning_ga.zoo.NeuronGraph",
+            "evolves lightning_ga.zoo.NeuronGraph",
         ),
         ("maniezzo", {"data": zoo.Tomita}, "need recurrent links"),
         ("gnarl", {"stop": {"generations": None, "steps": 5}}, "takes no steps"),
