@@ -77,6 +77,7 @@ class Rows:
             "seconds": round(row["seconds"], 1),
             "core_seconds": round(float(spent.read_text())),
             "hardware": hardware,
+            "precision": RunFolder(out).manifest()["settings"]["trainer"]["precision"],
         }
 
 
