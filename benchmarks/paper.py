@@ -37,7 +37,7 @@ PUBLISHED = {
 def print_table(groups, published):
     print("| | Seeds | φ | Steps | Seconds | δtrain % | δtest % |\n|---|--:|--:|--:|--:|--:|--:|")
     for name, rows in groups.items():
-        timed = [each | {"seconds": each["core_seconds"] or each["seconds"]} for each in rows]
+        timed = [each | {"seconds": each["core_seconds"]} for each in rows]
         cells = [verdicts.cell(timed, key) for key in ("phi", "steps", "seconds", "train_error", "test_error")]
         print("|", " | ".join([name, str(len(rows)), *cells]), "|")
         if name in published:
