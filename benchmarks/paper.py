@@ -3,6 +3,8 @@
 Only the runs that the table of rows is missing are made. Several copies of this command share them out.
 """
 
+import math
+
 import click
 from matplotlib.figure import Figure
 from rows import RESULTS, Rows
@@ -17,7 +19,7 @@ TABLE = {
     "baseline": (5, "baseline.yaml", []),
     "restarts": (5, "S1.yaml", [HOUR, "method={name: sgd, phi: 1875}"]),
     "strong": (5, "S1.yaml", [HOUR, "method={name: strong}", "stop.work=30000"]),
-    "S1 without crossover": (2, "S1.yaml", [HOUR, "method.crossover_rate=0"]),
+    "S1 without crossover": (3, "S1.yaml", [HOUR, "method.crossover_rate=0"]),
     "S2": (2, "S2.yaml", [HOUR]),
     "S3": (2, "S3.yaml", [HOUR]),
 }
@@ -32,6 +34,44 @@ PUBLISHED = {
     "S2": ("457 ± 353", "1,339 ± 314", "0", "0.78 ± 0.05"),
     "S3": ("945 ± 698", "1,403 ± 650", "0", "0.78 ± 0.06"),
 }
+# The paper times each φ to δtrain = 0, which the small network does not reach. These levels, in %, stand in for it.
+LEVELS = (5, 2.5, 1.5)
+BIRTHS = ("crossover", "copy")
+TEST_ERROR = Measure("test_error", "δtest", True)
+# What S1 is judged against, and by which measure. Holm's correction applies within each.
+QUESTIONS = (
+    (("baseline", "restarts", "strong"), TEST_ERROR),
+    (("S1 without crossover",), TEST_ERROR),
+    (("S1 without crossover",), Measure("work", "work", False)),
+)
+
+
+def history_columns(run):
+    """The work until a generation ended at each level of δtrain, and how many children were born into the elite."""
+    errors = [(each.work, run.records[each.best].train_error) for each in run.entries]
+    columns = {
+        f"work_to_{level}": next((work for work, error in errors if error is not None and error <= level / 100), None)
+        for level in LEVELS
+    }
+    for operator, (elite, born) in run.operator_successes().items():
+        if operator in BIRTHS:
+            columns |= {f"{operator}_children": born, f"{operator}_elite": elite}
+    return columns
+
+
+def print_births(groups):
+    print("| Born into the elite | By crossover | By copying one parent |\n|---|--:|--:|")
+    for name, rows in groups.items():
+        born, elite = (
+            [sum(row.get(f"{each}_{key}") or 0 for row in rows) for each in BIRTHS] for key in ("children", "elite")
+        )
+        if any(born):
+            cells = [
+                f"{100 * won / count:.0f} % of {count:,.0f}" if count else ""
+                for won, count in zip(elite, born, strict=True)
+            ]
+            print("|", " | ".join([name, *cells]), "|")
+    print()
 
 
 def print_table(groups, published):
@@ -47,21 +87,19 @@ def print_table(groups, published):
 
 
 def draw_figure(groups, path):
-    errors, time = (figure := Figure(figsize=(9, 3.2), layout="constrained")).subplots(1, 2)
+    errors, work = (figure := Figure(figsize=(9, 3.2), layout="constrained")).subplots(1, 2)
     phis = [int(name.split()[1]) for name in groups]
-    for axes, key, scale, label, colour in (
-        (errors, "train_error", 100, "δtrain", "grey"),
-        (errors, "test_error", 100, "δtest", "tab:red"),
-        (time, "core_seconds", 1, None, "grey"),
-    ):
-        axes.plot(
-            phis, [scale * verdicts.spread(rows, key)[0] for rows in groups.values()], "o-", color=colour, label=label
-        )
-    for axes, label in ((errors, "error, %"), (time, "processor seconds")):
+    lines = [(errors, "train_error", 100, "δtrain", "grey"), (errors, "test_error", 100, "δtest", "tab:red")]
+    for level, colour in zip(LEVELS, ("lightsteelblue", "steelblue", "navy"), strict=True):
+        lines.append((work, f"work_to_{level}", 1e-3, f"δtrain ≤ {level} %", colour))
+    for axes, key, scale, label, colour in lines:
+        means = [verdicts.spread(rows, key)[0] for rows in groups.values()]
+        axes.plot(phis, [math.nan if each is None else scale * each for each in means], "o-", color=colour, label=label)
+    for axes, label in ((errors, "error, %"), (work, "work to get there, 1,000 steps")):
         axes.set(xscale="log", xlabel="φ", ylabel=label, ylim=(0, 1.1 * axes.get_ylim()[1]))
         axes.set_xticks(phis, map(str, phis))
         axes.minorticks_off()
-    errors.legend(frameon=False)
+        axes.legend(frameon=False, loc="lower left")
     figure.savefig(path, dpi=110)
 
 
@@ -72,15 +110,17 @@ def draw_figure(groups, path):
 @click.option("--only", multiple=True, type=click.Choice([*TABLE, *FIGURE, "none"]), help="Run just these.")
 @click.option("--set", "overrides", multiple=True, help="For every run, as in executor.workers=1.")
 def main(path, out, figure, only, overrides):
-    rows = Rows(path, out)
+    rows = Rows(path, out, history_columns)
     for name in only or [*TABLE, *FIGURE]:
         seeds, config, own = (TABLE | FIGURE).get(name, (0, None, None))
         for seed in range(seeds):
             rows.make(name, seed, config, ["executor.threads=1", "tracking=false", *own, *overrides])
     print_table(table := verdicts.by_config(rows.read(), TABLE), PUBLISHED)
     if "S1" in table:
-        against = {name: table[name] for name in ("S1", "baseline", "restarts", "strong") if name in table}
-        print(*(each.text for each in verdicts.judge(against, Measure("test_error", "δtest", True))), "", sep="\n")
+        for others, measure in QUESTIONS:
+            against = {name: table[name] for name in ("S1", *others) if name in table}
+            print(*(each.text for each in verdicts.judge(against, measure)), "", sep="\n")
+    print_births({name: table[name] for name in ("S1", "S1 without crossover", "S2", "S3") if name in table})
     if points := verdicts.by_config(rows.read(), FIGURE):
         print_table(points, {})
         draw_figure(points, figure)

@@ -29,9 +29,9 @@ def structure_columns(run):
 
 
 class Rows:
-    def __init__(self, path, folder):
-        """`folder` holds the run folders, from which a run that was stopped goes on."""
-        self.path, self.folder = Path(path), Path(folder)
+    def __init__(self, path, folder, columns=structure_columns):
+        """`folder` holds the run folders, from which a run that was stopped goes on. `columns` adds to a run's row."""
+        self.path, self.folder, self.columns = Path(path), Path(folder), columns
 
     def read(self):
         if not self.path.exists():
@@ -72,7 +72,7 @@ class Rows:
             spent.write_text(str(sum(os.times()[:4]) - zero))
         row = run_row(name, RunFolder(out))
         hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else platform.machine()
-        row |= structure_columns(Chronicle(RunFolder(out)))
+        row |= self.columns(Chronicle(RunFolder(out)))
         return row | {
             "seconds": round(row["seconds"], 1),
             "core_seconds": round(float(spent.read_text())),
