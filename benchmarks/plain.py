@@ -44,7 +44,9 @@ class ResNet18(L.LightningModule):
         return torch.nn.functional.cross_entropy(self(batch[0]), batch[1])
 
     def validation_step(self, batch):
-        self.log("val_accuracy", (self(batch[0]).argmax(1) == batch[1]).float().mean())
+        logits = self(batch[0])
+        self.log("val_loss", torch.nn.functional.cross_entropy(logits, batch[1]))
+        self.log("val_accuracy", (logits.argmax(1) == batch[1]).float().mean())
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=0.01)

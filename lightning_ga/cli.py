@@ -120,7 +120,7 @@ def compare(configs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     _run(lambda: comparing.compare(configs, **options), as_json, show=True)
 
 
-def _run(work: Callable[[], "Run | Comparison"], as_json: bool, show: bool = False) -> None:
+def _run(work: Callable[[], Run | Comparison], as_json: bool, show: bool = False) -> None:
     with redirect_stdout(sys.stderr):  # Whatever the user's code prints.
         run = work()
     if as_json:
@@ -140,10 +140,12 @@ def check(config: tuple[str, ...], overrides: tuple[str, ...]) -> None:
     click.echo("\n".join(_layer_table(survey)) if survey.layers else "The structure evolves, so no layer is fixed.")
     click.echo(f"Classification error: {'recorded' if survey.classifier else 'does not apply'}")
     click.echo(f"Trained in stacks: {'yes' if survey.stacking else 'no'}")
+    if survey.replaying or survey.why_not_replayed:
+        click.echo(f"Replayed on the GPU: {'yes' if survey.replaying else f'no, because {survey.why_not_replayed}'}")
     click.echo("Two steps and the scoring ran. Ready to fit.")
 
 
-def _layer_table(survey: "Survey") -> Iterator[str]:
+def _layer_table(survey: Survey) -> Iterator[str]:
     rows = [("Layer", "Kind", "Units", "Tensors")]
     rows += [
         (each.name, each.kind, str(each.units), ", ".join(key.removeprefix(f"{each.name}.") for key in each.owners))

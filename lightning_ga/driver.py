@@ -82,6 +82,7 @@ class Driver:
                 seed=config.seed, fitness=config.fitness, stop=config.stop,
             )  # fmt: skip
             stacks = f", stacks of up to {problem.stack}" if survey.stacking else ""
+            stacks += ", replayed steps" if survey.replaying else ""
             hardware = (
                 f"{problem.trainer.accelerator} (workers: {executor.workers}, threads each: {problem.threads}{stacks})"
             )

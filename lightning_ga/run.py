@@ -43,22 +43,22 @@ class Run:
         return dict(yaml_text.parse(self._folder.config.read_bytes(), str(self._folder.config))[0])
 
     @property
-    def individuals(self) -> "DataFrame":
+    def individuals(self) -> DataFrame:
         """One row for each individual, with the columns of individuals.csv."""
         return frames.individuals(self._folder)
 
     @property
-    def generations(self) -> "DataFrame":
+    def generations(self) -> DataFrame:
         """One row for each finished generation: its members, and their best, mean and worst."""
         return frames.generations(self._folder)
 
     @property
-    def schedule(self) -> "DataFrame":
+    def schedule(self) -> DataFrame:
         """The winner's φ and genes in each fine-tune of its line, as in schedule.csv."""
         return frames.schedule(self._folder)
 
     @cached_property
-    def best_module(self) -> "LightningModule":
+    def best_module(self) -> LightningModule:
         """The best individual ever seen, in eval mode on the CPU. This builds the classes that the config names."""
         import torch
 
@@ -71,7 +71,7 @@ class Run:
         problem = Sources(self._folder.config, self._code | on_cpu).config().problem(only_restoring=True)
         return restore(problem, torch.load(self.best_checkpoint, weights_only=True))
 
-    def plots(self) -> dict[str, "Figure"]:
+    def plots(self) -> dict[str, Figure]:
         """The report's figures, by name."""
         from lightning_ga.analysis.plots import draw
 

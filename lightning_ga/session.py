@@ -13,10 +13,13 @@ import torch
 from lightning_ga.core.errors import InputError, RunError
 from lightning_ga.core.records import Genes, Weights
 from lightning_ga.core.seeds import derive
-from lightning_ga.core.work import Job, Problem, Score, Stacking, Survey, Trained
+from lightning_ga.core.work import Job, Problem, Progress, Score, Stacking, Survey, Trained
+from lightning_ga.replay.runner import LaneRunner
+from lightning_ga.replay.trial import reason_of, try_replaying
 from lightning_ga.stacking.jobs import StackRunner
-from lightning_ga.stacking.stack import NotStackable
 from lightning_ga.stacking.trial import Trial, is_faster_stacked
+from lightning_ga.stepping.conditions import Unsupported
+from lightning_ga.stepping.guard import StaleRecording
 from lightning_ga.training.data import Data
 from lightning_ga.training.fine_tune import FineTuner
 from lightning_ga.training.gene_trial import try_genes
@@ -52,6 +55,8 @@ class Session:
             self._kit = Kit(workshop, data, tuner, self._scorer)
             if problem.needs.graphs:
                 self._graphs = GraphScorer(self._kit)
+            if problem.replaying != "never":
+                self._lanes = LaneRunner(self._kit, found.weight_bytes, self._ready)
             self._survey = known or self._tried_further(found)
             if self._survey.stacking:
                 self._stacks = StackRunner(self._survey.stacking)
@@ -70,15 +75,30 @@ class Session:
         with self._working(), self._kit.workshop.varied(genes or {}):
             return self._scorer.score(weights, scoring_pass)
 
-    def run_stack(self, jobs: Sequence[Job], report: Callable[[int], None]) -> list[tuple[Trained, Score]]:
+    def run_stack(self, jobs: Sequence[Job], report: Progress) -> list[tuple[Trained, Score]]:
+        def report_all(steps: int) -> None:
+            report({job.id: min(steps, job.phi) for job in jobs})
+
         try:
             with self._working(), self._kit.varied(jobs[0].variation) as kit:
-                return self._stacks.run(kit, list(map(self._ready, jobs)), report)
-        except Exception:
+                return self._stacks.run(kit, list(map(self._ready, jobs)), report_all)
+        except Exception as error:
             # The trial saw three steps, and a later one may do what a stack cannot.
-            if self._problem.stacking == "always":
+            if self._problem.stacking == "always" and not isinstance(error, StaleRecording):
                 raise
         return [self._run_alone(job) for job in jobs]
+
+    def run_lanes(self, jobs: Sequence[Job], report: Progress) -> list[tuple[Trained, Score]]:
+        assert self._survey.replaying
+        with self._working():
+            results = self._lanes.run(jobs, self._survey.replaying.passes, report)
+        for job in jobs:
+            # The trial saw three steps, and a later one may do what cannot be replayed.
+            if isinstance(error := results.get(job.id), Exception):
+                if self._problem.replaying == "always":
+                    raise RunError(f"A step could not be replayed, because {reason_of(error)}. Use auto.") from error
+                del results[job.id]
+        return [results.get(job.id) or self._run_alone(job) for job in jobs]  # type: ignore[misc]
 
     def score_graphs(
         self, graphs: Sequence[tuple[Structure, Weights]], wanted: Sequence[int]
@@ -106,7 +126,7 @@ class Session:
         )
 
     def close(self) -> None:
-        for part in ("_data", "_scorer"):
+        for part in ("_lanes", "_data", "_scorer"):
             if hasattr(self, part):  # Opening may have failed half-way.
                 getattr(self, part).release()
         vars(self).clear()
@@ -136,18 +156,33 @@ class Session:
         notices = try_genes(self._kit, weights, lambda: self._origins.fresh(0))
         found = replace(found, notices=(*found.notices, *notices))
         if not self._problem.needs.model:
-            return replace(found, stacking=self._try_stacking(found))
+            found = self._try_replaying(found)
+            return found if found.replaying else replace(found, stacking=self._try_stacking(found))
         graphs = self._graphs.batch_size if self._problem.needs.graphs else 0
         return replace(found, layers=(), untouched=(), graphs_at_once=graphs)
+
+    def _trial_weights(self) -> list[Weights]:
+        return [self._origins.initial(derive(self._problem.seed, "trial", each)) for each in range(3)]
+
+    def _try_replaying(self, found: Survey) -> Survey:
+        required = self._problem.replaying == "always"
+        if not (required or (self._problem.replaying == "if possible" and self._problem.trainer.accelerator == "cuda")):
+            return found
+        try:
+            return replace(found, replaying=try_replaying(self._kit, self._lanes, self._trial_weights()))
+        except Unsupported as reason:
+            self._lanes.release()
+            if required:
+                raise InputError(f"executor.name: the steps cannot be replayed, because {reason}. Use auto.") from None
+            return replace(found, why_not_replayed=str(reason))
 
     def _try_stacking(self, found: Survey) -> Stacking | None:
         required = self._problem.stacking == "always"
         if not (required or (self._problem.stacking == "if faster" and is_faster_stacked(self._problem, found))):
             return None
-        individuals = [self._origins.initial(derive(self._problem.seed, "trial", each)) for each in range(3)]
         try:
-            return Trial(self._kit).run(individuals, found.reads_phi, certain=not required)
-        except NotStackable as reason:
+            return Trial(self._kit).run(self._trial_weights(), found.reads_phi, certain=not required)
+        except Unsupported as reason:
             if required:
                 raise InputError(f"executor.name: the module cannot be stacked, because {reason}. Use auto.") from None
             return None

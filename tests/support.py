@@ -2,11 +2,13 @@
 
 import copy
 import gzip
+import os
 import socket
 import struct
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
@@ -84,6 +86,28 @@ def is_gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+@contextmanager
+def driver(**settings):
+    command = [*COMMAND, "fit", "--config", write_config(**settings), "--out", "run"]
+    with Path("driver.log").open("w") as log:
+        process = psutil.Popen(command, stderr=log, start_new_session=True)
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            process.kill()
+        process.wait()
+
+
+def stop(process, number):
+    """Signal the driver as a terminal or a scheduler would, and see that nothing outlives it."""
+    family = process.children(recursive=True)
+    os.killpg(process.pid, number)
+    status = process.wait(30)
+    wait_for(lambda: all(map(is_gone, family)), 10)
+    return status
 
 
 def free_port():

@@ -5,16 +5,23 @@ import random
 import resource
 import signal
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
 import pytest
 from mlflow import MlflowClient
 
 import lightning_ga
 from tests import modules as m
-from tests.support import COMMAND, cli, entries, evolve, free_port, is_gone, results, wait_for, write_config
+from tests.support import (
+    cli,
+    driver,
+    entries,
+    evolve,
+    free_port,
+    results,
+    stop,
+    wait_for,
+)
 from tests.tracking.stores import all_runs, assert_mirrored, local_client, mlflow_server
 
 GENERATIONS = 12
@@ -34,33 +41,11 @@ def uninterrupted(tmp_path_factory):
     return results(evolve(**EXPERIMENT, out=tmp_path_factory.mktemp("whole")).folder)
 
 
-@contextmanager
-def driver(**settings):
-    command = [*COMMAND, "fit", "--config", write_config(**EXPERIMENT | settings), "--out", "run"]
-    with Path("driver.log").open("w") as log:
-        process = psutil.Popen(command, stderr=log, start_new_session=True)
-    try:
-        yield process
-    finally:
-        if process.poll() is None:
-            process.kill()
-        process.wait()
-
-
-def stop(process, number):
-    """Signal the driver as a terminal or a scheduler would, and see that nothing outlives it."""
-    family = process.children(recursive=True)
-    os.killpg(process.pid, number)
-    status = process.wait(30)
-    wait_for(lambda: all(map(is_gone, family)), 10)
-    return status
-
-
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LIGHTNING_GA_KILLS", "3"))))
 def test_a_driver_killed_at_a_random_moment_resumes_to_the_same_run(seed, uninterrupted):
     rng = random.Random(seed)
     after = rng.randrange(-1, GENERATIONS)
-    with driver(**PARALLEL) as process:
+    with driver(**EXPERIMENT | PARALLEL) as process:
         wait_for(lambda: Path("run/run.json" if after < 0 else "run/result.json").exists() and entries("run") >= after)
         if seed % 2 and after >= 0:  # Saving takes so little of the time that chance alone would rarely hit it.
             saved = Path("run/history.jsonl")
@@ -83,7 +68,7 @@ def test_a_driver_killed_at_a_random_moment_resumes_to_the_same_run(seed, uninte
 )
 def test_a_signal_leaves_a_resumable_folder_and_a_killed_run(number, executor, uninterrupted):
     gate, client = {"callbacks": "tests.test_faults.Gate"}, local_client()
-    with driver(**PARALLEL | {"executor": executor}, trainer=gate) as process:
+    with driver(**EXPERIMENT | PARALLEL | {"executor": executor}, trainer=gate) as process:
         wait_for(lambda: Path("at the gate").exists() and len(all_runs(client)) == 12)
         assert stop(process, number) == 128 + number
     assert "Traceback" not in Path("driver.log").read_text()
@@ -127,7 +112,7 @@ def test_a_tracking_server_that_hangs_and_dies_never_stalls_training_and_gets_ev
     client = MlflowClient(f"http://127.0.0.1:{port}")
     with (
         mlflow_server(port) as server,
-        driver(tracking=tracking, trainer={"callbacks": "tests.test_faults.Gate"}) as process,
+        driver(**EXPERIMENT, tracking=tracking, trainer={"callbacks": "tests.test_faults.Gate"}) as process,
     ):
         wait_for(lambda: Path("at the gate").exists() and len(client.search_experiments()) == 3)
         os.killpg(server.pid, signal.SIGSTOP)

@@ -46,7 +46,9 @@ class Comparison:
     def __str__(self) -> str:
         rows = verdicts.table(self._groups, self._measure)
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for name, *cells in rows]
+        lines = [
+            "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:], strict=True)]) for name, *cells in rows
+        ]
         return "\n".join([self._plan["terms"], "", *lines, "", *(each.text for each in self.verdicts), *self.cautions])
 
     @property
@@ -54,14 +56,14 @@ class Comparison:
         return self._folder.path
 
     @property
-    def runs(self) -> "DataFrame":
+    def runs(self) -> DataFrame:
         """One row for each finished run, as in runs.csv."""
         from pandas import DataFrame
 
         return DataFrame(self._rows)
 
     @property
-    def summary(self) -> "DataFrame":
+    def summary(self) -> DataFrame:
         """One row for each config, as in summary.csv."""
         from pandas import DataFrame
 
@@ -109,7 +111,7 @@ class Comparison:
             "mlflow_run_id": self._folder.plan().get("mlflow_run_id"),
         }
 
-    def plots(self) -> dict[str, "Figure"]:
+    def plots(self) -> dict[str, Figure]:
         """The report's figures, by name."""
         from lightning_ga.analysis.comparison_plots import draw
 

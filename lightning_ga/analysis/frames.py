@@ -10,19 +10,19 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-def generations(folder: RunFolder) -> "DataFrame":
+def generations(folder: RunFolder) -> DataFrame:
     from pandas import DataFrame
 
     return DataFrame(Chronicle(folder).generations)
 
 
-def schedule(folder: RunFolder) -> "DataFrame":
+def schedule(folder: RunFolder) -> DataFrame:
     from pandas import DataFrame
 
     return DataFrame(Chronicle(folder).schedule())
 
 
-def individuals(folder: RunFolder) -> "DataFrame":
+def individuals(folder: RunFolder) -> DataFrame:
     from pandas import DataFrame
 
     rows = [table.row(each) for each in folder.records()]

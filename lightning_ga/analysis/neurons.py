@@ -49,7 +49,7 @@ def _of_graph(settings: dict[str, Any], weights: dict[str, Any]) -> _Drawing:
         f"The winner: {counted(hidden, 'hidden neurons')}, {counted(links.sum(), 'links')}",
         depths + [max(depths) + 1] * outputs,
         ["white"] * first + [GREY] * hidden + [DARK] * outputs,
-        [(source, first + row, weight[row, source]) for row, source in np.argwhere(links)],
+        [(source, first + row, weight[row, source]) for row, source in np.argwhere(links).tolist()],
         *_names(settings),
     )
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def write_page(path: Path, template: str, figures: Mapping[str, "Figure"], **values: Any) -> None:
+def write_page(path: Path, template: str, figures: Mapping[str, Figure], **values: Any) -> None:
     import jinja2
 
     images = []

@@ -81,6 +81,7 @@ class Config(Section):
             stack=1 if self.executor.stack == "auto" else self.executor.stack,
             needs=Needs() if only_restoring else getattr(self.build_method(), "needs", Needs()),
             stacking="always" if name == "stacked" else "if faster" if name == "auto" else "never",
+            replaying="always" if name == "replayed" else "if possible" if name == "auto" else "never",
         )
 
     def build_method(self) -> Method:

@@ -10,6 +10,11 @@ def label_key(batch: Any) -> str | None:
     return next((each for each in LABEL_KEYS if each in batch), None) if isinstance(batch, Mapping) else None
 
 
+def loss_of(output: Any) -> Any:
+    """The loss in what a `training_step` returned."""
+    return output["loss"] if isinstance(output, Mapping) else output
+
+
 def length(loader: object) -> int | None:
     try:
         return len(loader) if isinstance(loader, Sized) else None

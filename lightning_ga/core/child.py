@@ -21,6 +21,7 @@ from typing import IO, Any
 
 import cloudpickle
 
+from lightning_ga.core import wire
 from lightning_ga.core.errors import WorkerTraceback
 
 _START = (
@@ -57,7 +58,10 @@ class Child:
         self._requests, self._replies = self._process.stdin, self._process.stdout
         self._started = False
         self.kind = class_path, dict(environment)
-        _send(self._requests, sys.path)
+        _widen(self._requests)
+        _widen(self._replies)
+        pickle.dump(sys.path, self._requests)
+        self._requests.flush()
 
     @property
     def pid(self) -> int:
@@ -65,26 +69,26 @@ class Child:
 
     def call(self, method: str, *args: Any, progress: Callable[[Any], None] | None = None) -> Any:
         """Call a method and wait. With `progress`, the method gets a function that calls it, as last argument."""
-        request = cloudpickle.dumps((method, args, progress is not None))
+        request = wire.dumps((method, args, progress is not None))
         try:
             if not self._started:
-                self._started = pickle.load(self._replies)
-            _send(self._requests, request)
+                self._started, _ = wire.receive(self._replies)
+            wire.send(self._requests, None, request)
             del request
-            while (reply := pickle.load(self._replies))[0] == "progress":
+            while (reply := wire.receive(self._replies))[0][0] == "progress":
                 assert progress
-                progress(reply[1])
-        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+                progress(reply[0][1])
+        except EOFError, OSError, ValueError, pickle.UnpicklingError:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
             self.kill()
             status = self._process.returncode
             how = f"killed by signal {-status}" if status < 0 else f"exited with status {status}"
             raise WorkerLost(how, out_of_memory=status == -9) from None
-        value = pickle.loads(reply[1])
-        if reply[0] == "error":
-            raise value from WorkerTraceback(reply[2])
-        return value
+        (kind, text), parts = reply
+        if kind == "error":
+            raise wire.loads(parts) from WorkerTraceback(text)
+        return wire.loads(parts)
 
     def release(self, farewell: str | None = None) -> None:
         """Done with a process that is idle. If processes are being reused, it is kept, after a call of `farewell`."""
@@ -130,9 +134,13 @@ def reusing_processes() -> Iterator[None]:
             each.kill()
 
 
-def _send(pipe: IO[bytes], message: Any) -> None:
-    pickle.dump(message, pipe, protocol=5)
-    pipe.flush()
+def _widen(pipe: IO[bytes]) -> None:
+    """Weights pass several times as fast through a larger pipe. Linux limits how many a user may have."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
 
 
 def _kill_group(pid: int) -> None:
@@ -155,10 +163,10 @@ def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
     return os.fdopen(requests, "rb"), os.fdopen(replies, "wb")
 
 
-def _listen(requests: IO[bytes], inbox: "queue.SimpleQueue[bytes]") -> None:
+def _listen(requests: IO[bytes], inbox: queue.SimpleQueue[wire.Parts]) -> None:
     try:
         while True:
-            inbox.put(pickle.load(requests))
+            inbox.put(wire.receive(requests)[1])
     finally:
         _kill_group(os.getpid())  # The pipe closed: the parent is gone.
 
@@ -174,29 +182,29 @@ def portable(error: Exception) -> bytes:
 def serve(class_path: str) -> None:
     """The child's main function."""
     requests, replies = _take_standard_streams()
-    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    inbox: queue.SimpleQueue[wire.Parts] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     try:
-        _send(replies, True)
+        wire.send(replies, True)
         gc.disable()  # Imports make millions of objects and no garbage.
         module, _, name = class_path.rpartition(".")
         served = getattr(importlib.import_module(module), name)()
         gc.freeze()
         gc.enable()
         while True:
-            _send(replies, _answer(served, inbox.get(), replies))
+            wire.send(replies, *_answer(served, inbox.get(), replies))
     except BaseException as error:
         if not isinstance(error, BrokenPipeError | SystemExit):
             traceback.print_exc()
         os._exit(1)  # A normal exit would wait for the listening thread's lock on the pipe.
 
 
-def _answer(served: Any, request: bytes, replies: IO[bytes]) -> tuple[Any, ...]:
+def _answer(served: Any, request: wire.Parts, replies: IO[bytes]) -> tuple[tuple[str, str], wire.Parts]:
     try:
-        method, args, reports = pickle.loads(request)
+        method, args, reports = wire.loads(request)
         del request
         if reports:
-            args = (*args, lambda value: _send(replies, ("progress", value)))
-        return "value", cloudpickle.dumps(getattr(served, method)(*args))
+            args = (*args, lambda value: wire.send(replies, ("progress", value)))
+        return ("value", ""), wire.dumps(getattr(served, method)(*args))
     except Exception as error:
-        return "error", portable(error), traceback.format_exc()
+        return ("error", traceback.format_exc()), [portable(error)]

@@ -11,7 +11,6 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 from lightning_ga.core.errors import InputError, suggest
 
 T = TypeVar("T")
-S = TypeVar("S", bound=BaseModel)
 
 
 def _as_int(value: Any) -> Any:
@@ -79,7 +78,7 @@ def _describe(error: Mapping[str, Any]) -> str:
     return f"{error['msg'].removeprefix('Input ')}; got {error['input']!r}."
 
 
-def checked(kind: type[S], value: Any, key: str) -> S:
+def checked[S: BaseModel](kind: type[S], value: Any, key: str) -> S:
     """For settings that reach their owner as plain values. `key` labels errors."""
     try:
         return kind.model_validate(value)

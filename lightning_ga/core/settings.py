@@ -156,7 +156,7 @@ class TrainerArguments(Section):
 
 
 class ExecutorSettings(Section):
-    name: Annotated[Literal["auto", "serial", "processes", "stacked", "ray"], AnyCase] = "auto"
+    name: Annotated[Literal["auto", "serial", "processes", "stacked", "replayed", "ray"], AnyCase] = "auto"
     workers: Count | Auto = "auto"
     threads: Count | Auto = "auto"
     stack: Count | Auto = "auto"

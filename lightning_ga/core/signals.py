@@ -18,7 +18,7 @@ class Signals:
         self._received: int | None = None
         self._held = 0
 
-    def __enter__(self) -> "Signals":
+    def __enter__(self) -> Signals:
         numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         self._previous = {number: signal.signal(number, self._handle) for number in numbers}
         return self

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from lightning_ga.networks.layers import Layer
 
 Layout = Literal["plain", "channels_last", "channels_last_within"]
+Progress = Callable[[Mapping[int, int]], None]
+"""Takes the steps so far of several jobs, by their ids."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,9 @@ class Problem:
     threads: int
     cache_bytes: int
     stack: int
-    """The most individuals in one stack."""
+    """The most individuals in one stack, or in one worker's lanes."""
     stacking: Literal["never", "if faster", "always"]
+    replaying: Literal["never", "if possible", "always"]
     needs: Needs
 
 
@@ -59,10 +62,18 @@ class Stacking:
 
 
 @dataclass(frozen=True)
+class Replaying:
+    passes: tuple[bool, ...]
+    """Which scoring passes can be replayed too."""
+    resident: bool
+    """Whether the training data stays on the GPU, so that the host has no batches to load."""
+
+
+@dataclass(frozen=True)
 class Survey:
     """What two trial steps showed. It is made once and given to every worker, so all behave alike."""
 
-    layers: tuple["Layer", ...]
+    layers: tuple[Layer, ...]
     untouched: tuple[str, ...]
     """The state dict's keys that no operator changes."""
     classifier: bool
@@ -87,6 +98,9 @@ class Survey:
     arguments: Mapping[str, Any]
     """The model's arguments that follow from the data."""
     stacking: Stacking | None = None
+    replaying: Replaying | None = None
+    why_not_replayed: str | None = None
+    """If replaying on a GPU was tried and refused."""
     graphs_at_once: int = 0
 
 
@@ -138,7 +152,7 @@ class Score:
     seconds: float = 0.0
 
     @staticmethod
-    def combined(passes: Sequence["Score"]) -> "Score":
+    def combined(passes: Sequence[Score]) -> Score:
         """The whole score. The first pass measures fitness."""
         seconds = sum(each.seconds for each in passes)
         if not passes or passes[0].fitness is None:

@@ -34,7 +34,8 @@ class ThisMachine:
 
     def room(self, first: Child, problem: Problem, survey: Survey) -> int:
         workers = self.workers
-        shares_a_gpu = survey.weight_bytes + survey.activation_bytes < _SMALL_ON_A_GPU and not survey.stacking
+        fills_a_gpu = survey.stacking or (survey.replaying and survey.replaying.resident)
+        shares_a_gpu = survey.weight_bytes + survey.activation_bytes < _SMALL_ON_A_GPU and not fills_a_gpu
         if self._automatic and problem.trainer.accelerator != "cpu" and not shares_a_gpu:
             workers = min(workers, len(self._devices))
         need = psutil.Process(first.pid).memory_info().rss + problem.cache_bytes

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import defaultdict, deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -35,8 +35,27 @@ def plan(
     if survey.graphs_at_once and not any(job.phi for job in jobs):
         return Batches(jobs, wanted, survey.graphs_at_once)
     if survey.stacking:
-        return Stacks(jobs, wanted, problem.stack, survey.reads_phi, report)
-    return OneByOne([job for job in jobs if job.id in wanted], survey.passes, workers, report)
+        return Groups("run_stack", stacks(jobs, problem.stack, survey.reads_phi), wanted, report)
+    jobs = [job for job in jobs if job.id in wanted]
+    if survey.replaying:  # A lane's result does not depend on its neighbours, so any worker may take any job.
+        return Groups("run_lanes", _dealt(jobs, problem.stack, workers), wanted, report)
+    return OneByOne(jobs, survey.passes, workers, report)
+
+
+def stacks(jobs: Sequence[Job], size: int, reads_phi: bool) -> list[Sequence[Job]]:
+    """Jobs are dealt into stacks whatever the number of workers, and whichever of them are wanted.
+
+    Rounding depends on a stack's shape, so only then does a job give the same bits in every run.
+    """
+    alike = defaultdict(list)
+    for job in jobs:
+        alike[job.stack_key(reads_phi)].append(job)
+    return [stack for each in alike.values() for stack in _dealt(each, size)]
+
+
+def _dealt(jobs: Sequence[Job], size: int, at_least: int = 1) -> list[Sequence[Job]]:
+    count = min(len(jobs), max(at_least, math.ceil(len(jobs) / size)))
+    return [jobs[first::count] for first in range(count)]
 
 
 class OneByOne:
@@ -87,38 +106,25 @@ class OneByOne:
         return [Outcome(job, self._trained.pop(job.id), Score.combined([scores[each] for each in sorted(scores)]))]
 
 
-class Stacks:
-    """Jobs are dealt into stacks whatever the number of workers, and whichever of them are wanted.
-
-    Rounding depends on a stack's shape, so only then does a job give the same bits in every run.
-    """
+class Groups:
+    """Each task trains and scores a whole group of jobs."""
 
     def __init__(
-        self, jobs: Sequence[Job], wanted: Collection[int], size: int, reads_phi: bool, report: StepReport
+        self, method: str, groups: Sequence[Sequence[Job]], wanted: Collection[int], report: StepReport
     ) -> None:
-        self._wanted, self._report = wanted, report
-        self._stacks: deque[list[Job]] = deque()
-        groups = defaultdict(list)
-        for job in jobs:
-            groups[job.stack_key(reads_phi)].append(job)
-        for group in groups.values():
-            count = math.ceil(len(group) / size)
-            stacks = (group[first::count] for first in range(count))
-            self._stacks.extend(stack for stack in stacks if any(job.id in wanted for job in stack))
+        self._method, self._wanted, self._report = method, wanted, report
+        self._groups = deque(each for each in groups if any(job.id in wanted for job in each))
         self._started = False
 
     def take(self, time_left: float) -> Task | None:
-        if not self._stacks or (time_left <= 0 and self._started):
+        if not self._groups or (time_left <= 0 and self._started):
             return None
         self._started = True
-        stack = self._stacks.popleft()
+        return Task(self._method, (self._groups.popleft(),), progress=self._progress)
 
-        def progress(steps: int) -> None:
-            for job in stack:
-                if job.id in self._wanted:
-                    self._report(job.id, min(steps, job.phi))
-
-        return Task("run_stack", (stack,), progress=progress)
+    def _progress(self, steps: Mapping[int, int]) -> None:
+        for id in steps.keys() & self._wanted:
+            self._report(id, steps[id])
 
     def finish(self, task: Task, result: list[tuple[Trained, Score]]) -> list[Outcome]:
         return [Outcome(job, *each) for job, each in zip(task.args[0], result, strict=True) if job.id in self._wanted]
@@ -128,9 +134,8 @@ class Batches:
     """Graphs that need no training. As with stacks, who shares a batch depends on neither the workers nor `wanted`."""
 
     def __init__(self, jobs: Sequence[Job], wanted: Collection[int], size: int) -> None:
-        count = math.ceil(len(jobs) / size)
         self._batches: dict[Task, Sequence[Job]] = {}
-        for batch in (jobs[first::count] for first in range(count)):
+        for batch in _dealt(jobs, size):
             if places := [place for place, job in enumerate(batch) if job.id in wanted]:
                 self._batches[Task("score_graphs", ([(job.structure, job.weights) for job in batch], places))] = batch
         self._untaken = deque(self._batches)

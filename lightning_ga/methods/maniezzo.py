@@ -96,4 +96,4 @@ class Maniezzo(GraphMethod):
 
 
 def _numbers(bits: Bits) -> NDArray[np.int64]:
-    return bits @ (1 << np.arange(bits.shape[-1])[::-1])
+    return np.asarray(bits @ (1 << np.arange(bits.shape[-1])[::-1]))

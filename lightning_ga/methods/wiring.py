@@ -35,7 +35,7 @@ class Task:
     """The fitness of a perfect network, and that of one whose every output is wrong by 1."""
 
     @staticmethod
-    def of(context: Context, trains: bool = False, feed_forward_only: bool = False) -> "Task":
+    def of(context: Context, trains: bool = False, feed_forward_only: bool = False) -> Task:
         arguments = context.arguments
         if feed_forward_only and arguments["recurrent"]:
             raise InputError("method.name: the data are sequences, which need recurrent links. Use gnarl or neat.")

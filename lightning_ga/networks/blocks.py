@@ -79,13 +79,13 @@ class Architecture:
     blocks: Sequence[Block]
 
     @staticmethod
-    def of(arguments: Mapping[str, Any]) -> "Architecture":
+    def of(arguments: Mapping[str, Any]) -> Architecture:
         """From the arguments of a `zoo.BlockGraph`."""
         blocks = [Block.model_validate(each) for each in arguments["blocks"]]
         return Architecture(tuple(arguments["shape"]), arguments["classes"], blocks)
 
     @staticmethod
-    def ending_at(output: int, blocks: Mapping[int, Block], image: Shape, classes: int) -> "Architecture":
+    def ending_at(output: int, blocks: Mapping[int, Block], image: Shape, classes: int) -> Architecture:
         """Only the blocks that matter to `output`, in an order that does not depend on how they were numbered."""
         kept: list[Block] = []
         shapes, places = [image], {IMAGE: IMAGE}

@@ -27,12 +27,12 @@ class Graph:
     steepness: float = 1.0
 
     @staticmethod
-    def empty(inputs: int, hidden: int, outputs: int, recurrent: bool = False, steepness: float = 1.0) -> "Graph":
+    def empty(inputs: int, hidden: int, outputs: int, recurrent: bool = False, steepness: float = 1.0) -> Graph:
         shape = hidden + outputs, 1 + inputs + hidden + outputs
         return Graph(np.zeros(shape, np.float32), np.zeros(shape, bool), outputs, recurrent, steepness)
 
     @staticmethod
-    def of(individual: Individual) -> "Graph":
+    def of(individual: Individual) -> Graph:
         weight, links = (np.asarray(individual.weights[key]) for key in ("weight", "links"))
         structure = individual.structure
         return Graph(weight, links, len(weight) - structure["hidden"], structure["recurrent"], structure["steepness"])
@@ -51,17 +51,17 @@ class Graph:
         rows, columns = self.weight.shape
         return np.ones((rows, columns), bool) if self.recurrent else np.tri(rows, columns, self.first_neuron - 1, bool)
 
-    def with_links(self, links: NDArray[np.bool_], weight: NDArray[Any] | None = None) -> "Graph":
+    def with_links(self, links: NDArray[np.bool_], weight: NDArray[Any] | None = None) -> Graph:
         chosen = self.weight if weight is None else weight
         return replace(self, weight=np.where(links, chosen, 0).astype(np.float32), links=links)
 
-    def with_neuron(self, place: int) -> "Graph":
+    def with_neuron(self, place: int) -> Graph:
         """A hidden neuron with no links is put in that place."""
         parts: list[Any] = [self.weight, self.links]
         weight, links = (np.insert(np.insert(each, place, 0, 0), self.first_neuron + place, 0, 1) for each in parts)
         return replace(self, weight=weight, links=links)
 
-    def without_neurons(self, places: NDArray[np.int64]) -> "Graph":
+    def without_neurons(self, places: NDArray[np.int64]) -> Graph:
         parts: list[Any] = [self.weight, self.links]
         weight, links = (np.delete(np.delete(each, places, 0), self.first_neuron + places, 1) for each in parts)
         return replace(self, weight=weight, links=links)

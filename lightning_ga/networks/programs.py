@@ -1,5 +1,6 @@
 """A layer as a small program: ordered neurons with forward links, between ports of a fixed width."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from typing import Literal, Self, get_args
@@ -58,7 +59,7 @@ class Program(Section):
             if latest[neuron] >= self.inputs + starts[-1]:
                 starts.append(neuron)
         bounds = dict.fromkeys([*starts, self.hidden, len(self.activations)])
-        return list(map(range, bounds, [*bounds][1:]))
+        return list(itertools.starmap(range, itertools.pairwise(bounds)))
 
 
 def input_widths(image: Shape, ports: Iterable[tuple[int, bool]]) -> Iterator[int]:

@@ -23,14 +23,14 @@ class Tuned:
     """The outputs of the last program stay linear."""
 
     @staticmethod
-    def of(program: Program, weight: Any, bias: Any, is_last: bool) -> "Tuned":
+    def of(program: Program, weight: Any, bias: Any, is_last: bool) -> Tuned:
         return Tuned(program, dict(zip(program.links, np.asarray(weight), strict=True)), bias.tolist(), is_last)
 
     def tensors(self) -> dict[str, NDArray[np.float32]]:
         weight = np.array([self.weights[each] for each in self.program.links], np.float32)
         return {"weight": weight.reshape(-1, *self.program.kernel), "bias": np.array(self.biases, np.float32)}
 
-    def edited(self, weights: dict[Link, Any], neurons: list[tuple[Activation, float]] | None = None) -> "Tuned":
+    def edited(self, weights: dict[Link, Any], neurons: list[tuple[Activation, float]] | None = None) -> Tuned:
         neurons = neurons or self.neurons
         changes = {"links": sorted(weights), "activations": [each for each, _ in neurons]}
         program = self.program.model_copy(update=changes)

@@ -49,7 +49,7 @@ def _pool(elites: Sequence[Individual], others: Sequence[Individual]) -> list[In
 
 
 def _pairs(pool: Sequence[Individual], chances: NDArray[np.float64], count: int, rng: Generator) -> list[Pair]:
-    drawn = (rng.choice(len(pool), 2, replace=len(pool) < 2, p=chances) for _ in range(count))
+    drawn = (rng.choice(len(pool), 2, replace=len(pool) < 2, p=chances).tolist() for _ in range(count))
     return [(pool[a], pool[b]) for a, b in drawn]
 
 

@@ -5,9 +5,8 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
-from typing import Any, TypeVar
+from typing import Any
 
-G = TypeVar("G")
 Species = dict[str, Any]
 """Its `members` as places in the population, a `representative` genome, its `best` cost, and for how long it has been
 `stagnant`."""
@@ -24,7 +23,7 @@ class Brood:
     children: int
 
 
-def speciate(genomes: Sequence[G], before: Sequence[Species], is_near: Callable[[G, G], bool]) -> list[Species]:
+def speciate[G](genomes: Sequence[G], before: Sequence[Species], is_near: Callable[[G, G], bool]) -> list[Species]:
     """Each genome joins the first species whose representative is near, or founds one."""
     species: list[Species] = [each | {"members": []} for each in before]
     for place, genome in enumerate(genomes):

@@ -20,9 +20,11 @@ from lightning_ga.core.work import Job
 from lightning_ga.stacking.batches import Ragged, stacked_batches
 from lightning_ga.stacking.gradients import Gradients, Recordings
 from lightning_ga.stacking.stack import Randomness, Stack
+from lightning_ga.stepping.guard import is_checked
 from lightning_ga.training.feeds import Feed
 from lightning_ga.training.fine_tune import STEPS_BETWEEN_CHECKS, throttled
 from lightning_ga.training.kit import Kit
+from lightning_ga.training.optimizers import step_schedulers
 from lightning_ga.training.steering import Steering
 from lightning_ga.training.workshop import do_nothing, override
 
@@ -80,7 +82,7 @@ class StackedFit:
             epoch, index = divmod(number, size)
             if converts:
                 batch = trainer.strategy.batch_to_device(trainer.precision_plugin.convert_input(batch), device)
-            losses, gradients = self._backward(batch, index)
+            losses, gradients = self._backward(batch, index, is_checked(steps + 1, self._jobs[0].phi))
             for parameter, gradient in zip(self._stack.parameters, gradients, strict=True):
                 if gradient is not None:
                     gradient = gradient / accumulate if accumulate > 1 else gradient
@@ -92,10 +94,7 @@ class StackedFit:
             self._stack.step(optimizer, self._shares)
             for parameter in self._stack.parameters:
                 parameter.grad = None
-            for each in trainer.lr_scheduler_configs:
-                count = index + 1 if each.interval == "step" else epoch + 1
-                if count % each.frequency == 0 and (each.interval == "step" or index + 1 == size):
-                    self.module.lr_scheduler_step(each.scheduler, None)
+            step_schedulers(trainer, epoch, index, size)
             steps += 1
             self._steering.after_step(steps)
             self._retire(steps, losses)
@@ -103,14 +102,14 @@ class StackedFit:
                 return
             self._report(steps)
 
-    def _backward(self, batch: Any, index: int) -> tuple[Tensor, list[Tensor | None]]:
+    def _backward(self, batch: Any, index: int, check: bool) -> tuple[Tensor, list[Tensor | None]]:
         tensors = self._stack.tensors
         if not isinstance(batch, Ragged):
-            return self._gradients(tensors, batch, index)
+            return self._gradients(tensors, batch, index, check)
         results = []
         for slots, part in batch:
             own = [each[slots] for each in tensors]
-            results.append(self._gradients(own, part, index))
+            results.append(self._gradients(own, part, index, check))
             for whole, updated in zip(tensors, own, strict=True):
                 whole[slots] = updated  # Running statistics were updated in the copy.
         order = torch.cat([slots for slots, _ in batch]).argsort()

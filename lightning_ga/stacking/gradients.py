@@ -1,12 +1,13 @@
 """A stack's losses and gradients from the module's own `training_step`.
 
 `vmap` costs more than a small model's arithmetic. So once a shape of batch has become common, the tensor operations
-of its step are recorded and replayed from then on. They are the same operations, and give the same bits.
+of its step are recorded and replayed from then on. They are the same operations, and give the same bits. Now and
+then the module's own step runs again, to check that the recording still holds.
 """
 
-import inspect
+import functools
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -18,8 +19,9 @@ from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from lightning_ga.stacking.effects import run_watched
-from lightning_ga.stacking.stack import NotStackable, Randomness, Stack
+from lightning_ga.core.batches import loss_of
+from lightning_ga.stacking.stack import Randomness, Stack
+from lightning_ga.stepping.guard import Guard, Unavailable, with_index, without_trainer
 
 STEPS_BEFORE_RECORDING = 100
 _MOST_RECORDINGS = 64
@@ -41,67 +43,54 @@ class Recordings:
     def __init__(self) -> None:
         self.seen: Counter[Any] = Counter()
         self.graphs: dict[Any, Callable[..., Any] | None] = {}
-
-
-class _Unavailable:
-    """Stands in for what the step must not depend on."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def _refuse(self, *_: Any) -> Any:
-        raise NotStackable(f"its training_step uses {self._name}")
-
-    # Arithmetic fails by itself, but these have defaults.
-    __getattr__ = __bool__ = __eq__ = __ne__ = __hash__ = _refuse
+        self.guards: dict[Any, Guard] = {}
 
 
 class Gradients:
     def __init__(self, module: LightningModule, stack: Stack, recordings: Recordings, randomness: Randomness) -> None:
         self._module, self._stack, self._recordings, self._randomness = module, stack, recordings, randomness
-        self._step = module.training_step
-        self._takes_index = len(inspect.signature(self._step).parameters) > 1
+        self._step = with_index(module.training_step)
 
-    def __call__(self, tensors: list[Tensor], batch: Any, index: int) -> tuple[Tensor, list[Tensor | None]]:
-        """Each slot's loss, and the gradient of each of `tensors` that is trained."""
+    def __call__(
+        self, tensors: list[Tensor], batch: Any, index: int, check: bool
+    ) -> tuple[Tensor, list[Tensor | None]]:
+        """Each slot's loss, and the gradient of each of `tensors` that is trained. `check` tests the recording."""
         leaves, structure = tree_flatten(batch)
         shapes = tuple(np.shape(each) for each in leaves)
-        seen, graphs = self._recordings.seen, self._recordings.graphs
-        if graph := graphs.get(shapes):
+        seen, graphs, guards = self._recordings.seen, self._recordings.graphs, self._recordings.guards
+        if (graph := graphs.get(shapes)) and not check:
             return graph(tensors, leaves)  # type: ignore[no-any-return]
+        compute = functools.partial(self._compute, tensors, batch, index)
+        if graph:
+            return guards[shapes].again(self._module, compute)
         seen[shapes] += 1
         if seen[shapes] != STEPS_BEFORE_RECORDING or len(graphs) == _MOST_RECORDINGS:
-            return self._compute(tensors, batch, index)
-        result, is_pure = run_watched(self._module, lambda: self._compute(tensors, batch, index))
-        if is_pure:
+            return compute()
+        guards[shapes] = guard = Guard()
+        result = guard.first(self._module, compute)
+        if not guard.objection:
             graphs[shapes] = self._record(tensors, leaves, structure)
         return result
 
     def _compute(self, tensors: list[Tensor], batch: Any, index: Any) -> tuple[Tensor, list[Tensor | None]]:
         def loss(own: Any) -> Any:
-            output: Any = self._step(own, *[index] * self._takes_index)
-            return (output["loss"] if isinstance(output, Mapping) else output).reshape(())
+            return loss_of(self._step(own, index)).reshape(())
 
-        # The Trainer counts none of these steps, so its state would mislead.
-        trainer, self._module._trainer = self._module._trainer, _Unavailable("the Trainer's state, such as global_step")  # type: ignore[assignment]
-        try:
-            with torch.enable_grad():
-                inputs = [
-                    each.detach().requires_grad_(trained)
-                    for each, trained in zip(tensors, self._stack.trained, strict=True)
-                ]
-                losses = self._stack.map(loss, inputs, batch, False, self._randomness)
-                # The slots are independent, so the sum gives each its own gradient.
-                wanted = [each for each in inputs if each.requires_grad]
-                return losses.detach(), list(torch.autograd.grad(losses.sum(), wanted, allow_unused=True))
-        finally:
-            self._module._trainer = trainer
+        with without_trainer(self._module), torch.enable_grad():
+            inputs = [
+                each.detach().requires_grad_(trained)
+                for each, trained in zip(tensors, self._stack.trained, strict=True)
+            ]
+            losses = self._stack.map(loss, inputs, batch, False, self._randomness)
+            # The slots are independent, so the sum gives each its own gradient.
+            wanted = [each for each in inputs if each.requires_grad]
+            return losses.detach(), list(torch.autograd.grad(losses.sum(), wanted, allow_unused=True))
 
     def _record(self, tensors: list[Tensor], leaves: list[Tensor], structure: Any) -> Callable[..., Any] | None:
         """None if the step uses `batch_idx`, or cannot be recorded for another reason."""
 
         def step(tensors: list[Tensor], leaves: list[Tensor]) -> Any:
-            return self._compute(tensors, tree_unflatten(leaves, structure), _Unavailable("batch_idx"))
+            return self._compute(tensors, tree_unflatten(leaves, structure), Unavailable("batch_idx"))
 
         devices = [each.device for each in tensors[:1] if each.is_cuda]
         with suppress(Exception), torch.random.fork_rng(devices):

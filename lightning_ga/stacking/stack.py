@@ -13,10 +13,6 @@ from lightning_ga.core.records import Weights
 Randomness = Literal["different", "same", "error"]
 
 
-class NotStackable(Exception):
-    """Says why, as the end of a sentence about the module."""
-
-
 class _Caller(nn.Module):
     """`functional_call` runs only `forward`."""
 

@@ -55,7 +55,7 @@ def write_json(path: Path, content: dict[str, Any], durable: bool = False) -> No
 def read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InputError(f"{path} is damaged.") from None
 
 

@@ -38,7 +38,7 @@ class RunFolder:
         self._result = self.path / "result.json"
 
     @classmethod
-    def existing(cls, path: Path) -> "RunFolder":
+    def existing(cls, path: Path) -> RunFolder:
         folder = cls(path)
         if not folder.exists():
             raise InputError(f"{path} is not a run folder: it has no run.json.")

@@ -48,7 +48,7 @@ class History:
                     fields["individuals"] = tuple(Record(**each) for each in fields["individuals"])
                     fields["members"] = fields["members"] and tuple(fields["members"])
                     entry = Entry(**fields)
-                except (ValueError, TypeError, KeyError):
+                except ValueError, TypeError, KeyError:
                     raise InputError(f"{self._path} is damaged before byte {start}.") from None
                 yield entry, start
 

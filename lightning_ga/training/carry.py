@@ -100,5 +100,5 @@ def _changed(own: Any, before: Any, after: Any) -> Any:
     if isinstance(own, dict) and isinstance(before, dict) and isinstance(after, dict):
         return own | {key: _changed(own.get(key), before.get(key), each) for key, each in after.items()}
     if all(isinstance(each, list) and len(each) == len(after) for each in (after, own, before)):
-        return list(map(_changed, own, before, after))
+        return [_changed(*each) for each in zip(own, before, after, strict=True)]
     return own if repr(before) == repr(after) else after

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -41,31 +42,35 @@ def predict(module: nn.Module, batch: Any, step: Callable[[], Any]) -> tuple[Any
     return result, _scores(outputs[0] if outputs else module(*args, **kwargs)), labels
 
 
+@dataclass
 class ErrorCount:
-    def __init__(self) -> None:
-        self.one_label_each = True
-        self._labels: Any = 0
-        self._wrong: Any = 0
-        self._not_numbers: Any = 0
-        # A single output may be a probability or a logit, which only the whole pass can tell.
-        self._wrong_as_logits: Any = 0
-        self._outside_unit_range: Any = 0
+    """Each tally is a number or a tensor, and only `error` reads them: that makes the host wait for a GPU."""
+
+    labels: Any = 0
+    wrong: Any = 0
+    not_numbers: Any = 0
+    # A single output may be a probability or a logit, which only the whole pass can tell.
+    wrong_as_logits: Any = 0
+    outside_unit_range: Any = 0
+    not_binary: Any = 0
+    one_label_each: bool = True
 
     def error(self) -> float | None:
-        if self._not_numbers or not self._labels:
+        if self.not_binary:
+            raise NotAClassifier("forward gives one number for each example, but the labels are not 0 and 1")
+        if self.not_numbers or not self.labels:
             return None
-        return int(self._wrong_as_logits if self._outside_unit_range else self._wrong) / int(self._labels)
+        return int(self.wrong_as_logits if self.outside_unit_range else self.wrong) / int(self.labels)
 
     def add(self, scores: Tensor, labels: Tensor) -> None:
-        self._not_numbers += scores.isnan().sum()
+        self.not_numbers += scores.isnan().sum()
         if scores.numel() == labels.numel() == len(labels):
             scores, labels = scores.flatten(), labels.flatten()
-            if not ((labels == 0) | (labels == 1)).all():
-                raise NotAClassifier("forward gives one number for each example, but the labels are not 0 and 1")
-            self._labels += len(labels)
-            self._wrong += ((scores > 0.5) != labels).sum()
-            self._wrong_as_logits += ((scores > 0) != labels).sum()
-            self._outside_unit_range += ((scores < 0) | (scores > 1)).sum()
+            self.not_binary += ((labels != 0) & (labels != 1)).sum()
+            self.labels += len(labels)
+            self.wrong += ((scores > 0.5) != labels).sum()
+            self.wrong_as_logits += ((scores > 0) != labels).sum()
+            self.outside_unit_range += ((scores < 0) | (scores > 1)).sum()
             return
         if labels.is_floating_point():
             raise NotAClassifier(f"the labels are {labels.dtype}, not class numbers")
@@ -79,8 +84,8 @@ class ErrorCount:
             raise NotAClassifier(f"forward gives shape {list(scores.shape)} for labels of shape {list(labels.shape)}")
         self.one_label_each &= labels.dim() == 1
         counted = labels >= 0  # Padding is labelled -100.
-        self._labels += counted.sum()
-        self._wrong += ((predicted != labels) & counted).sum()
+        self.labels += counted.sum()
+        self.wrong += ((predicted != labels) & counted).sum()
 
 
 def _inputs_and_labels(module: nn.Module, batch: Any) -> tuple[tuple[Any, ...], dict[str, Any], Tensor]:

@@ -1,6 +1,7 @@
 """The user's data, set up once, and handed to each Trainer through a stand-in DataModule."""
 
 import copy
+import multiprocessing
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -34,6 +35,20 @@ def map_loaders(function: Callable[[Any], Any], loaders: Any) -> Any:
 def _is_loader(value: Any) -> bool:
     """A list may hold loaders, or be a list of batches."""
     return isinstance(value, Iterable) and not isinstance(value, Tensor | np.ndarray | list | tuple | Mapping | str)
+
+
+def _would_use_fork_server(loader: Any) -> bool:
+    is_unset = isinstance(loader, DataLoader) and loader.num_workers and loader.multiprocessing_context is None
+    chosen = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+    return bool(is_unset) and chosen == "forkserver"
+
+
+def _forking(loader: Any) -> Any:
+    """Python's fork server takes seconds to start a loader's worker, and cannot find the classes of a script."""
+    if _would_use_fork_server(loader):
+        loader = copy.copy(loader)
+        loader.multiprocessing_context = "fork"
+    return loader
 
 
 def feed_seed(job_seed: int, loader: int) -> int:
@@ -80,7 +95,9 @@ class Data:
         self._sources = [self._source_of(index, each) for index, each in enumerate(leaves(self.loaders["train"]))]
         for each in self._sources:
             if isinstance(each, IndexedSource):
-                each.indexed.keep_on(workshop.data_device, problem.cache_bytes)
+                # A stack would draw its slots' augmentations together, and so could not be compared with one job.
+                augments = workshop.data_device.type != "cpu" and problem.stacking != "always"
+                each.indexed.keep_on(workshop.data_device, problem.cache_bytes, augments)
         self.train_for_scoring = self.open("train")
         if for_scoring and self._owner("test"):
             # On copies, because `setup` often replaces the attributes that the training loader needs.
@@ -94,7 +111,8 @@ class Data:
 
     def open(self, split: str) -> Any:
         seed_all(self._seed)
-        return getattr(self._owner(split), f"{split}_dataloader")()
+        loaders = getattr(self._owner(split), f"{split}_dataloader")()
+        return map_loaders(_forking, loaders) if any(map(_would_use_fork_server, leaves(loaders))) else loaders
 
     def training_feeds(self, seed: int, position: int, batches: int) -> Any:
         """The loaders for one fine-tune. `position` and `batches` are its stretch of any stream."""

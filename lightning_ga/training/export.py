@@ -91,7 +91,7 @@ def read_weights(path: str, expected: Weights) -> Weights:
         saved = torch.load(Path(path), map_location="cpu", weights_only=True)
     except OSError as error:
         raise InputError(f"start_from: cannot read {path}: {error.strerror}.") from None
-    except (pickle.UnpicklingError, RuntimeError, EOFError, IndexError, KeyError):
+    except pickle.UnpicklingError, RuntimeError, EOFError, IndexError, KeyError:
         raise InputError(
             f"start_from: {path} is not a checkpoint that torch.load(weights_only=True) opens. If you trust "
             "it, load it yourself and save its state_dict alone."

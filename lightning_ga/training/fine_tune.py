@@ -68,23 +68,27 @@ class FineTuner:
     def run(self, module: LightningModule, phi: int, seed: int | None, feeds: Any, hooks: Sequence[Any]) -> None:
         workshop = self._workshop
         self.optimizers.attach(module)
-        steps_per_epoch = math.ceil(min(map(len, leaves(feeds))) / workshop.problem.trainer.accumulate_grad_batches)
         trainer = workshop.trainer(
             hooks,
             with_callbacks=True,
             max_steps=phi,
-            max_epochs=math.ceil(phi / steps_per_epoch),  # Schedulers read it.
+            max_epochs=self.epochs(phi, feeds),  # Schedulers read it.
             limit_val_batches=0,
         )
         if seed is not None:
             seed_all(seed)
         trainer.fit(module, datamodule=self._data.datamodule("train", feeds))
 
+    def epochs(self, phi: int, feeds: Any) -> int:
+        """How many epochs of `feeds` a fine-tune reaches into."""
+        accumulate = self._workshop.problem.trainer.accumulate_grad_batches
+        return math.ceil(phi / math.ceil(min(map(len, leaves(feeds))) / accumulate))
 
-def throttled(report: Callable[[int], None]) -> Callable[[int], None]:
+
+def throttled[T](report: Callable[[T], None]) -> Callable[[T], None]:
     last = time.monotonic()
 
-    def now_and_then(steps: int) -> None:
+    def now_and_then(steps: T) -> None:
         nonlocal last
         if time.monotonic() - last > _SECONDS_BETWEEN_REPORTS:
             last = time.monotonic()

@@ -20,6 +20,7 @@ from torch.utils.data import (
     get_worker_info,
 )
 
+from lightning_ga.core.augmented import AugmentedTensors
 from lightning_ga.core.batches import length
 from lightning_ga.training.isolation import seed_cpu
 
@@ -77,11 +78,24 @@ class Indexed:
     def load(self, indices: Any) -> Any:
         return self._fetcher.load(indices)
 
-    def keep_on(self, device: torch.device, room: int) -> None:
+    def rows(self, indices: Any) -> np.ndarray:
+        """Where these examples are in a data set that is `in_memory`."""
+        return self._fetcher.rows(indices)
+
+    def gather(self, rows: torch.Tensor) -> list[torch.Tensor]:
+        """The batch of those `rows`."""
+        return self._fetcher.gather(rows)
+
+    def keep_on(self, device: torch.device, room: int, augmented_too: bool = False) -> None:
         """Move a data set of tensors to the GPU once, if it fits in `room` bytes."""
-        tensors = self._fetcher.tensors
+        tensors, dataset = self._fetcher.tensors, self.loader.dataset
+        if augmented_too and isinstance(dataset, AugmentedTensors) and self.loader.collate_fn is list:
+            tensors = dataset.tensors
         if tensors is not None and sum(each.nbytes for each in tensors) <= room:
             self._fetcher.tensors = [each.to(device) for each in tensors]
+
+    def is_on(self, device: torch.device) -> bool:
+        return self.in_memory and all(each.device == device for each in self._fetcher.tensors)
 
     def fetch(self, tasks: Iterable[tuple[int, Any]]) -> Iterator[Any]:
         """Load batches, each given as a seed for its random transforms and its indices."""
@@ -139,19 +153,27 @@ class _Fetcher(Dataset[Any]):
             self._rows.append(np.asarray(inner.indices))
             inner = inner.dataset
         plain = self._batched and self._collate is default_collate and type(inner) is TensorDataset
-        self.tensors = getattr(inner, "tensors", None) if plain else None
+        self.tensors: Any = getattr(inner, "tensors", None) if plain else None
 
     def __getitem__(self, task: tuple[int, Any]) -> Any:
         seed_cpu(task[0])
         return self.load(task[1])
 
+    def rows(self, indices: Any) -> np.ndarray:
+        rows = np.asarray(indices)
+        for subset in self._rows:
+            rows = subset[rows]
+        return rows
+
+    def gather(self, rows: torch.Tensor) -> list[torch.Tensor]:
+        batch = [each.index_select(0, rows.to(each.device, non_blocking=True)) for each in self.tensors]
+        if isinstance(self._dataset, AugmentedTensors):
+            batch[0] = self._dataset.augment(batch[0])
+        return batch
+
     def load(self, indices: Any) -> Any:
         if self.tensors is not None:
-            rows = np.asarray(indices)
-            for subset in self._rows:
-                rows = subset[rows]
-            index = torch.from_numpy(rows).long()
-            return [tensor.index_select(0, index.to(tensor.device, non_blocking=True)) for tensor in self.tensors]
+            return self.gather(torch.from_numpy(self.rows(indices)).long())
         if not self._batched:
             return self._collate(self._dataset[indices])
         if many := getattr(self._dataset, "__getitems__", None):

@@ -28,14 +28,13 @@ class Kit:
     scorer: Scorer
 
     @contextmanager
-    def varied(self, genes: Genes) -> Iterator["Kit"]:
+    def varied(self, genes: Genes) -> Iterator[Kit]:
         """A kit that trains as `genes` say. All individuals are scored on the same data, whatever their genes."""
-        arguments = genes_of("data", genes)
         with self.workshop.varied(genes):
-            if not (arguments or (genes_of("model", genes) and self.data.comes_from_module)):
+            if not self.data_genes(genes):
                 yield self
                 return
-            data = Data(self.workshop, arguments, for_scoring=False)
+            data = Data(self.workshop, genes_of("data", genes), for_scoring=False)
             try:
                 if data.training_size != self.data.training_size:
                     raise InputError(
@@ -46,20 +45,24 @@ class Kit:
             finally:
                 data.release()
 
+    def data_genes(self, genes: Genes) -> Genes:
+        """Those of `genes` on which the training data depends."""
+        owners = ("data.", "model.") if self.data.comes_from_module else "data."
+        return {name: value for name, value in genes.items() if name.startswith(owners)}
+
     def train(self, job: Job, report: Callable[[int], None] = do_nothing) -> Trained:
         """The job has weights, and the kit is varied by its genes."""
         started = time.perf_counter()
         assert job.weights is not None
         if not job.phi:
             return self.finished(job, self._untrained(job), job.weights, 0, started)
-        fit = self.tuner.fit(job.weights, job.phi, job.seed, self._feeds(job, job.phi), report, job=job)
+        fit = self.tuner.fit(job.weights, job.phi, job.seed, self.feeds(job, job.phi), report, job=job)
         weights = {} if fit.diverged else weights_of(fit.module)
         return replace(self.finished(job, fit.module, weights, fit.steps, started), carry=fit.carry)
 
     def finished(self, job: Job, module: LightningModule, weights: Weights, steps: int, started: float) -> Trained:
-        is_averaged = job.tuning.refresh or (job.tuning.average and job.phi)
-        if is_averaged and statistics.keeps_statistics(weights):
-            feeds = self._feeds(job, statistics.STEPS)
+        if statistics.are_stale(job, weights):
+            feeds = self.feeds(job, statistics.STEPS)
             weights = statistics.remeasured(self.workshop, self.tuner, weights, derive(job.seed, "statistics"), feeds)
         checkpoint = to_checkpoint(self.workshop, module, weights) if weights else {}
         return Trained(weights, checkpoint, steps, time.perf_counter() - started)
@@ -68,11 +71,12 @@ class Kit:
         """A module to make a checkpoint from. Its own hook for that may expect it to have been fitted."""
         module = self.workshop.new_module()
         if self.workshop.overrides(module, "on_save_checkpoint"):
-            module = self.tuner.fit(job.weights, 1, job.seed, self._feeds(job, 1)).module
+            module = self.tuner.fit(job.weights, 1, job.seed, self.feeds(job, 1)).module
             module.load_state_dict(job.weights or {}, strict=module.strict_loading)
         return module
 
-    def _feeds(self, job: Job, steps: int) -> Any:
+    def feeds(self, job: Job, steps: int) -> Any:
+        """The training loaders for the job's first `steps`."""
         if job.tuning.with_validation and (both := self.data.with_validation()):
             return both.feed(job.seed, 0, 0)
         batches = self.workshop.problem.trainer.accumulate_grad_batches

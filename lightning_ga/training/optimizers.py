@@ -2,12 +2,21 @@
 
 from typing import Any
 
-from lightning.pytorch import LightningModule
+from lightning.pytorch import LightningModule, Trainer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.work import Problem
 from lightning_ga.training.workshop import override
+
+
+def step_schedulers(trainer: Trainer, epoch: int, index: int, batches: int) -> None:
+    """Do what the Trainer does once an update ends on batch `index` of an epoch of so many `batches`."""
+    for each in trainer.lr_scheduler_configs:
+        count = index + 1 if each.interval == "step" else epoch + 1
+        is_due = count % each.frequency == 0 and (each.interval == "step" or index + 1 == batches)
+        if is_due and not each.reduce_on_plateau:
+            trainer.lightning_module.lr_scheduler_step(each.scheduler, None)
 
 
 class Optimizers:

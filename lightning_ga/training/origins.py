@@ -23,10 +23,16 @@ class Origins:
     def __init__(self, workshop: Workshop, data: Data, tuner: FineTuner) -> None:
         self._workshop, self._tuner, self._problem = workshop, tuner, workshop.problem
         feeds = data.training_feeds(derive(self._problem.seed, "first batch"), 0, 1)
+        self._latest: dict[tuple[int, str], Weights] = {}
         self._first_batch = map_loaders(_first_batch_only, feeds)
 
     def initial(self, seed: int) -> Weights:
-        return self._ancestor if self._problem.start_from else self.fresh(seed)
+        if self._problem.start_from:
+            return self._ancestor
+        key = seed, repr(self._workshop.model_genes)
+        if key not in self._latest:  # Founders often share their ancestor.
+            self._latest = {key: self.fresh(seed)}
+        return self._latest[key]
 
     @cached_property
     def _ancestor(self) -> Weights:

@@ -3,13 +3,13 @@
 import functools
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
-from lightning_ga.core.batches import length
+from lightning_ga.core.batches import length, loss_of
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.records import Weights
 from lightning_ga.core.seeds import derive
@@ -52,7 +52,7 @@ class Scorer:
         self._logs_fitness = logs_fitness
         self._workshop, self._data, self._optimizers = workshop, data, optimizers
         self._fitness = workshop.problem.fitness
-        self._seed = derive(workshop.problem.seed, "scoring")
+        self.seed = derive(workshop.problem.seed, "scoring")
         self._cached = False
         if self._fitness.split not in data.loaders:
             raise InputError(
@@ -139,7 +139,7 @@ class Scorer:
 
         def start(trainer: Trainer, module: LightningModule) -> None:
             prepare(trainer, module)
-            seed_all(self._seed)
+            seed_all(self.seed)
 
         hook = self._workshop.pl.callbacks.LambdaCallback(on_validation_start=start, on_test_start=start)
         # A schedule that plans for the length of training needs some length.
@@ -179,7 +179,7 @@ class Scorer:
             return None
         subset = None if split == "test" and sized else fitness.subset
         widen = widening if split == "train" and step is None else None
-        sets = map_loaders(lambda each: ScoringSet(split, each, derive(self._seed, split), subset, widen), loaders)
+        sets = map_loaders(lambda each: ScoringSet(split, each, derive(self.seed, split), subset, widen), loaders)
         return Pass(split, sets, step, counts_errors, deviates)
 
 
@@ -200,7 +200,7 @@ def _logging_loss(module: LightningModule) -> Callable[..., None]:
     @functools.wraps(module.training_step)
     def step(*args: Any) -> None:
         if (output := module.training_step(*args)) is not None:
-            module.log("training_loss", output["loss"] if isinstance(output, Mapping) else output)
+            module.log("training_loss", loss_of(output))
 
     return step
 

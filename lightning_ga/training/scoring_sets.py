@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import torch
 from lightning.pytorch.utilities.data import extract_batch_size
 from torch.utils.data import default_collate
 
+from lightning_ga.core import wire
 from lightning_ga.core.batches import length
 from lightning_ga.core.errors import InputError
 from lightning_ga.training.feeds import Feed
@@ -125,21 +125,13 @@ class ScoringSet:
                 return
 
 
-class _BatchPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """torch's own pickling is slower, and stores the whole of the tensor that a slice belongs to."""
-
+class _BatchPickler(wire.TensorPickler):
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is torch.Tensor and value.is_cpu and value.layout == torch.strided and value.numel():
-            raw = value.detach().contiguous().view(-1).view(torch.uint8).numpy()
-            return _tensor, (raw, value.dtype, tuple(value.shape))
-        return super().reducer_override(value)
-
-
-def _tensor(raw: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
-    return torch.tensor(raw).view(dtype).view(shape)
+        is_tensor = type(value) is torch.Tensor and wire.is_dense(value)
+        return super().reducer_override(value.contiguous() if is_tensor else value)
 
 
 def pack(batch: Any) -> bytes:
     buffer = io.BytesIO()
-    _BatchPickler(buffer, protocol=5).dump(batch)
+    _BatchPickler(buffer).dump(batch)
     return buffer.getvalue()

@@ -16,6 +16,8 @@ def is_classifier(scorer: Scorer, fitness: Fitness, weights: Weights) -> bool:
     required = fitness.is_error
     try:
         counts = [scorer.run(each, weights, _sample(each.sets))[1] for each in scorer.passes]
+        for each in counts:
+            each.error()
     except NotAClassifier as reason:
         if required:
             raise InputError(

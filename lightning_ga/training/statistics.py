@@ -8,14 +8,21 @@ from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from lightning_ga.core.records import Weights
+from lightning_ga.core.work import Job
 from lightning_ga.training.fine_tune import FineTuner, weights_of
 from lightning_ga.training.workshop import Workshop
 
 STEPS = 32
 
 
-def keeps_statistics(weights: Weights) -> bool:
-    return any(key.endswith("running_var") for key in weights)
+def are_stale(job: Job, weights: Weights) -> bool:
+    """Whether the job's result is an average of networks that keep running statistics."""
+    is_averaged = job.tuning.refresh or (job.tuning.average and job.phi)
+    return bool(is_averaged) and any(key.endswith("running_var") for key in weights)
+
+
+def tracking_norms(module: nn.Module) -> list[Any]:
+    return [each for each in module.modules() if isinstance(each, _NormBase) and each.track_running_stats]
 
 
 def remeasured(workshop: Workshop, tuner: FineTuner, weights: Weights, seed: int, feeds: Any) -> Weights:
@@ -31,9 +38,8 @@ def remeasured(workshop: Workshop, tuner: FineTuner, weights: Weights, seed: int
             norm.momentum = 1 / batches[norm]  # Which makes a plain mean.
 
     def start(trainer: Trainer, module: LightningModule) -> None:
-        for each in module.modules():
-            if isinstance(each, _NormBase) and each.track_running_stats:
-                each.register_forward_pre_hook(count)
+        for each in tracking_norms(module):
+            each.register_forward_pre_hook(count)
 
     @torch.no_grad()
     def undo_step(trainer: Trainer, module: LightningModule, *_: Any) -> None:

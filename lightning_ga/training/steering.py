@@ -31,7 +31,10 @@ class Steering:
         self._tuning, self._phi, self._steps = tuning, job.phi, 0
         groups = [group for each in optimizers for group in each.param_groups]
         self._parameters = [each for group in groups for each in group["params"] if each.requires_grad]
+        self._plans: dict[Optimizer, list[tuple[float, float, dict[str, Any]]]] = {}
         self._mean: list[Tensor] = []
+        averaged = math.ceil(tuning.average * job.phi)
+        self._sampled = range(job.phi, job.phi - averaged, -max(1, math.ceil(averaged / _MOST_SAMPLES)))
         self._samples, self._warms_up = 0, False
         settings = genes_of("optimizer", job.genes)
         if not (settings or tuning.cosine or tuning.momentum):
@@ -56,24 +59,28 @@ class Steering:
                 peak = base_rate(group) * peaks.get(id(group), 1.0)
                 self._warms_up |= not job.carry and float(group["lr"]) < peak / 2
                 plans.append((peak, scale, own))
-            self._steer(optimizer, plans)
+            self._plans[optimizer] = plans
+            self._steer(optimizer)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether all steps get the same settings, unless a scheduler changes them."""
+        start, end = self._tuning.cosine or (0, 0)
+        return start == end and not self._warms_up
+
+    def groups_at(self, optimizer: Optimizer, step: int) -> list[dict[str, Any]]:
+        """The optimizer's groups as they apply to this step, counted from 0, given what its scheduler has set."""
+        groups = optimizer.param_groups
+        steered = [
+            {**group, **settings, "lr": scale * (base * self._annealed(step) if self._tuning.cosine else group["lr"])}
+            for group, (base, scale, settings) in zip(groups, self._plans.get(optimizer, ()), strict=False)
+        ]
+        return steered + groups[len(steered) :]
 
     def after_step(self, steps: int) -> None:
         is_new, self._steps = steps > self._steps, steps
-        averaged, left = math.ceil(self._tuning.average * self._phi), self._phi - steps
-        if is_new and left < averaged and left % math.ceil(averaged / _MOST_SAMPLES) == 0:
-            self._samples += 1
-            with torch.no_grad():
-                if self._mean:
-                    torch._foreach_lerp_(
-                        self._mean,
-                        [each.to(mean.dtype) for each, mean in zip(self._parameters, self._mean, strict=True)],
-                        1 / self._samples,
-                    )
-                else:
-                    self._mean = [
-                        each.to(torch.promote_types(each.dtype, torch.float32), copy=True) for each in self._parameters
-                    ]
+        if is_new and steps in self._sampled:
+            self._sample()
 
     @torch.no_grad()
     def take_average(self) -> None:
@@ -81,13 +88,22 @@ class Steering:
         for parameter, mean in zip(self._parameters, self._mean, strict=False):
             parameter.copy_(mean)
 
-    def _steer(self, optimizer: Optimizer, plans: list[tuple[float, float, dict[str, Any]]]) -> None:
+    @torch.no_grad()
+    def _sample(self) -> None:
+        self._samples += 1
+        wide = [each if each.dtype.itemsize >= 4 else each.float() for each in self._parameters]
+        if self._mean:
+            torch._foreach_lerp_(self._mean, wide, 1 / self._samples)
+        else:
+            self._mean = [each.clone() for each in wide]
+
+    def _steer(self, optimizer: Optimizer) -> None:
         scheduled: list[Any] = []
 
         def before(*_: Any) -> None:
             scheduled[:] = [group["lr"] for group in optimizer.param_groups]
-            for group, (base, scale, settings) in zip(optimizer.param_groups, plans, strict=False):
-                group.update(settings, lr=scale * (base * self._annealed() if self._tuning.cosine else group["lr"]))
+            for group, steered in zip(optimizer.param_groups, self.groups_at(optimizer, self._steps), strict=True):
+                group.update(steered)
 
         def after(*_: Any) -> None:
             for group, rate in zip(optimizer.param_groups, scheduled, strict=False):
@@ -96,11 +112,11 @@ class Steering:
         optimizer.register_step_pre_hook(before)
         optimizer.register_step_post_hook(after)
 
-    def _annealed(self) -> float:
+    def _annealed(self, step: int) -> float:
         start, end = self._tuning.cosine or (0, 0)
         # A module whose own schedule starts low may not survive a cold start.
-        warmth = (self._steps + 1) / self._phi if self._warms_up else 1
-        return warmth * (1 + math.cos(math.pi * (start + (end - start) * self._steps / self._phi))) / 2
+        warmth = (step + 1) / self._phi if self._warms_up else 1
+        return warmth * (1 + math.cos(math.pi * (start + (end - start) * step / self._phi))) / 2
 
 
 def _peaks(scheduler: Any) -> Iterator[tuple[int, float]]:

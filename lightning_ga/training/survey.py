@@ -12,7 +12,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities import move_data_to_device
 
-from lightning_ga.core.batches import length
+from lightning_ga.core.batches import length, loss_of
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.memory import size_in_bytes
 from lightning_ga.core.records import Weights, genes_of
@@ -33,8 +33,8 @@ from lightning_ga.training.workshop import Workshop, do_nothing, override
 
 _TRIAL_STEPS = 2
 # Errors are counted in batches as large as keep the largest activation within this size.
-_SCORING_BYTES = 24 * 2**20
-_WIDEST = 64
+_SCORING_BYTES, _WIDEST = 24 * 2**20, 64
+_LARGER_ON_A_GPU = 8
 
 
 def survey(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> Survey:
@@ -127,7 +127,8 @@ def _try(workshop: Workshop, data: Data, tuner: FineTuner, weights: Weights) -> 
     notices += _schedule_notices(seen, problem.needs)
     activation_bytes = max([1, *seen.sizes])
     # Where structure evolves, this module only stands in for those to come, which may be far larger.
-    widening = 1 if problem.needs.model else max(1, min(_WIDEST, _SCORING_BYTES // activation_bytes))
+    room = _LARGER_ON_A_GPU if problem.trainer.accelerator == "cuda" else 1
+    widening = 1 if problem.needs.model else max(1, min(room * _WIDEST, room * _SCORING_BYTES // activation_bytes))
 
     def scorer_for(classifier: bool, logs_fitness: bool = True) -> Scorer:
         return Scorer(workshop, data, tuner.optimizers, classifier, widening, logs_fitness)
@@ -189,8 +190,7 @@ def _symmetries(module: LightningModule, layers: tuple[Layer, ...], batch: Any) 
     index = [0] * (len(inspect.signature(module.training_step).parameters) > 1)
 
     def loss() -> Any:
-        output = module.training_step(copy.deepcopy(batch), *index)
-        return output["loss"] if isinstance(output, Mapping) else output
+        return loss_of(module.training_step(copy.deepcopy(batch), *index))
 
     with suppress(Exception):  # The step may need a Trainer that is running.
         return with_symmetries(module, layers, loss)

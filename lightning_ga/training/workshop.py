@@ -62,10 +62,14 @@ class Workshop:
             raise InputError(f"trainer: {error}") from None
 
     @property
+    def device(self) -> torch.device:
+        """The CUDA GPU that this worker trains on, or else the CPU."""
+        return torch.device("cuda", self._device) if self.problem.trainer.accelerator == "cuda" else torch.device("cpu")
+
+    @property
     def data_device(self) -> torch.device:
         """Where data sets of tensors are kept. Code that handles a batch before its transfer expects the CPU."""
-        on_gpu = self.problem.trainer.accelerator == "cuda" and self.keeps_data_on_gpu
-        return torch.device("cuda", self._device) if on_gpu else torch.device("cpu")
+        return self.device if self.keeps_data_on_gpu else torch.device("cpu")
 
     def set_arguments(self, arguments: Mapping[str, Any]) -> None:
         """A module that is already built takes only the arguments that it has."""

@@ -1,34 +1,21 @@
 """Image data sets, held in memory as tensors."""
 
+import functools
 from pathlib import Path
 
 import torch
 import torchvision
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torch.utils.data import DataLoader, TensorDataset
 
+from lightning_ga.core.augmented import AugmentedTensors
 from lightning_ga.core.errors import InputError
 from lightning_ga.zoo.idx import IdxSet
 from lightning_ga.zoo.warping import warp
 
 Examples = tuple[Tensor, Tensor]
 _SCORING_BATCH = 250
-
-
-class _Warped(Dataset[tuple[Tensor, ...]]):
-    def __init__(self, examples: TensorDataset, strength: float) -> None:
-        self._examples, self._strength = examples, strength
-
-    def __len__(self) -> int:
-        return len(self._examples)
-
-    def __getitem__(self, index: int) -> tuple[Tensor, ...]:
-        return tuple(each[0] for each in self.__getitems__([index]))
-
-    def __getitems__(self, indices: list[int]) -> list[Tensor]:
-        images, labels = (each.index_select(0, torch.tensor(indices)) for each in self._examples.tensors)
-        return [warp(images, self._strength), labels]
 
 
 class _Images(LightningDataModule):
@@ -67,7 +54,8 @@ class _Images(LightningDataModule):
     def train_dataloader(self) -> DataLoader[tuple[Tensor, ...]]:
         if not self.augment:
             return DataLoader(self._sets["train"], self.batch_size, shuffle=True)
-        return DataLoader(_Warped(self._sets["train"], self.augment), self.batch_size, shuffle=True, collate_fn=list)
+        warped = AugmentedTensors(self._sets["train"].tensors, functools.partial(warp, strength=self.augment))
+        return DataLoader(warped, self.batch_size, shuffle=True, collate_fn=list)
 
     def val_dataloader(self) -> DataLoader[tuple[Tensor, ...]] | list[None]:
         return DataLoader(self._sets["val"], _SCORING_BATCH) if len(self._sets["val"]) else []

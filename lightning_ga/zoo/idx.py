@@ -105,7 +105,7 @@ def _parse(content: bytes, gzipped: bool, dimensions: int) -> Tensor:
     try:
         content = gzip.decompress(content) if gzipped else content
         magic, *shape = struct.unpack_from(f">{1 + dimensions}I", content)
-    except (EOFError, zlib.error, gzip.BadGzipFile, struct.error):
+    except EOFError, zlib.error, gzip.BadGzipFile, struct.error:
         raise ValueError("it is truncated or damaged") from None
     if magic != 0x800 + dimensions or not all(shape):
         raise ValueError("it is not an IDX file of the right kind")

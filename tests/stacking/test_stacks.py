@@ -243,7 +243,7 @@ class Remembering(m.Classifier):
         (m.Classifier, m.Points, {"trainer": {"callbacks": L.Callback()}}, "trainer.callbacks"),
         (m.Plateau, m.Points, {}, "ReduceLROnPlateau"),
         (m.Recurrent, m.Points, {"fitness": "error"}, "torch.func cannot batch its training_step"),
-        (Annealed, m.Points, {}, "its training_step uses the Trainer's state"),
+        (Annealed, m.Points, {}, "its step uses the Trainer's state"),
         (Branching, m.Points, {}, "torch.func cannot batch its training_step.*item"),
         (Remembering, m.Points, {}, "it trains to other weights in a stack"),
     ],

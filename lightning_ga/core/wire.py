@@ -1,0 +1,72 @@
+"""Pickles values that hold large tensors, and sends them through a pipe without copying their memory."""
+
+import ctypes
+import io
+import pickle
+import sys
+from collections.abc import Callable, Sequence
+from typing import IO, Any
+
+import cloudpickle
+
+Parts = Sequence[Any]
+"""A pickle, and then the memory of each tensor in it."""
+
+_ALIGNMENT = 64  # As torch's own, on which the rounding of a matrix product may depend.
+
+
+class TensorPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """torch's own pickling is slower, and stores the whole of the tensor that a slice belongs to."""
+
+    def __init__(self, file: IO[bytes], buffer_callback: Callable[[Any], None] | None = None) -> None:
+        super().__init__(file, 5, buffer_callback=buffer_callback)
+
+    def reducer_override(self, value: Any) -> Any:
+        torch = sys.modules.get("torch")  # Some processes do without it.
+        if not (torch and type(value) is torch.Tensor and is_dense(value) and value.is_contiguous()):
+            return super().reducer_override(value)
+        raw = value.as_strided([value.numel()], [1]).view(torch.uint8).numpy()
+        return _tensor, (pickle.PickleBuffer(raw), value.dtype, tuple(value.shape))
+
+
+def is_dense(tensor: Any) -> bool:
+    """Whether a tensor is no more than its values in the host's memory."""
+    is_special = tensor.requires_grad or tensor.is_quantized or tensor.is_nested or tensor.is_conj() or vars(tensor)
+    return bool(tensor.is_cpu and str(tensor.layout) == "torch.strided" and tensor.numel() and not is_special)
+
+
+def _tensor(raw: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
+    import torch
+
+    tensor = torch.frombuffer(raw, dtype=dtype).view(shape)
+    return tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor
+
+
+def dumps(value: Any) -> Parts:
+    buffers: list[pickle.PickleBuffer] = []
+    TensorPickler(file := io.BytesIO(), buffers.append).dump(value)
+    return [file.getbuffer(), *(each.raw() for each in buffers)]
+
+
+def loads(parts: Parts) -> Any:
+    return pickle.loads(parts[0], buffers=parts[1:])
+
+
+def send(pipe: IO[bytes], head: Any, parts: Parts = ()) -> None:
+    """`head` is any small value."""
+    pickle.dump((head, list(map(len, parts))), pipe)
+    pipe.writelines(parts)
+    pipe.flush()
+
+
+def receive(pipe: Any) -> tuple[Any, Parts]:
+    """What `send` sent. Raises EOFError if the pipe closes first."""
+    head, sizes = pickle.load(pipe)
+    parts = []
+    for size in sizes:
+        block = bytearray(size + _ALIGNMENT)
+        start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % _ALIGNMENT
+        parts.append(memoryview(block)[start : start + size])
+        if pipe.readinto(parts[-1]) != size:
+            raise EOFError
+    return head, parts
