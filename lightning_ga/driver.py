@@ -51,7 +51,6 @@ class Driver:
         self._config, self._folder, self._signals = config, folder, signals
         self._callbacks = [*callbacks, *config.build_callbacks()]
         self._tracker: Tracker | None = None
-        self._ledger = Ledger(folder, lambda: self._tracker.run_id if self._tracker else None)
 
     def run(self, accept: Callable[[], None] = lambda: None) -> None:
         """`accept` is called once everything has been checked, before anything in the folder changes."""
@@ -63,6 +62,9 @@ class Driver:
             if config.tracking.enabled:
                 self._tracker = stack.enter_context(closing(start_tracker(config, self._folder, self._notify)))
                 self._callbacks.append(self._tracker)
+            # A GPU would wait for the disk. A user's callback may expect each generation to be in the folder.
+            in_background = problem.trainer.accelerator != "cpu" and not config.callbacks
+            self._ledger = Ledger(self._folder, lambda: self._tracker.run_id if self._tracker else None, in_background)
             state = self._ledger.restore(self._notify)
             survey = executor.open(problem)
             for what, before in state.signature.items():

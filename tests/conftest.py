@@ -17,7 +17,7 @@ def own_folder(tmp_path, monkeypatch):
     """Each test works in an empty folder, with no store or cache of the developer's in reach."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
 

@@ -15,9 +15,11 @@ _MOST_SWEEPS = 8
 
 def align(target: Weights, weights: Weights, layers: Sequence[Layer]) -> tuple[Weights, dict[str, list[int]]]:
     """`weights` reordered to lie nearer to `target`, and for each layer that changed, the old place of each unit."""
+    orders = {layer.name: torch.arange(layer.units) for layer in layers if layer.symmetry}
+    if not orders:
+        return weights, {}
     from scipy.optimize import linear_sum_assignment
 
-    orders = {layer.name: torch.arange(layer.units) for layer in layers if layer.symmetry}
     for _ in range(_MOST_SWEEPS):
         settled = True
         for layer in filter(lambda each: each.symmetry, layers):

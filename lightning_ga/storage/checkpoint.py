@@ -56,17 +56,18 @@ class Damaged(Exception):
     pass
 
 
-def _encode(value: Any) -> Any:
+def encode(value: Any) -> Any:
+    """A `State`, or any part of one, in plain types. It shares only its tensors with `value`."""
     if type(value) in _SCALARS:
         return value
     if is_dataclass(value) and type(value) in _KINDS.values():
         return {"__kind__": type(value).__name__} | {
-            each.name: _encode(getattr(value, each.name)) for each in fields(value)
+            each.name: encode(getattr(value, each.name)) for each in fields(value)
         }
     if isinstance(value, Mapping):
-        return {_encode(key): _encode(each) for key, each in value.items()}
+        return {encode(key): encode(each) for key, each in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(map(_encode, value))
+        return type(value)(map(encode, value))
     if isinstance(value, torch.Tensor | torch.dtype | torch.device | torch.Size) or type(value) is bytes:
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":  # Quicker than a tensor's own entry in the file.
@@ -91,10 +92,6 @@ def save_tensors(path: Path, content: Any, keep_as: Path | None = None, durable:
             torch.save(content, file)
         except RuntimeError as error:  # torch reports a failed write as a fault of its own.
             raise error.__context__ if isinstance(error.__context__, OSError) else error from None
-
-
-def save(path: Path, state: State, keep_as: Path) -> None:
-    save_tensors(path, _encode(state), keep_as, durable=True)
 
 
 def load(path: Path) -> State:

@@ -5,7 +5,9 @@ files are views of those two, and are made again on resuming.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,8 +25,11 @@ _SECONDS_UNSAVED = 2.0
 
 
 class Ledger:
-    def __init__(self, folder: RunFolder, mlflow_run_id: Callable[[], str | None]) -> None:
+    def __init__(self, folder: RunFolder, mlflow_run_id: Callable[[], str | None], in_background: bool) -> None:
+        """`in_background` lets the next generation train while the last one's checkpoint is written."""
         self._folder = folder
+        self._writer = ThreadPoolExecutor(1) if in_background else None
+        self._written: Future[None] | None = None
         self._table = Table(folder.individuals, folder.records)
         self._exported: int | None = None
         self._waiting: list[Entry] = []
@@ -89,22 +94,47 @@ class Ledger:
         self._waiting.append(entry)
         # A generation that trains nothing may take less time than its checkpoint.
         if any(each.phi for each in new) or time.monotonic() > self._due:
-            self.flush(state)
+            self._save(state)
 
     def flush(self, state: State) -> None:
-        """Write what was committed. `state` must have nothing newer."""
-        folder, (entries, self._waiting) = self._folder, (self._waiting, [])
+        """Write what was committed, and wait for that. `state` must have nothing newer."""
+        self._save(state)
+        self._wait()
+
+    def _wait(self) -> None:
+        """After a failed write, this raises every time: what came later must not be saved without it."""
+        if self._written:
+            self._written.result()
+
+    def _save(self, state: State) -> None:
+        self._wait()
+        folder, before, (entries, self._waiting) = self._folder, state.history_size, (self._waiting, [])
         if not entries:
             return
+        with self._history_cut_on_failure(before):
+            saved = replace(state, history_size=folder.history.append(*entries), finished=dict(state.finished))
+            encoded = checkpoint.encode(saved)
+
+        def write() -> None:
+            with self._history_cut_on_failure(before):
+                checkpoint.save_tensors(folder.checkpoint, encoded, folder.previous_checkpoint, durable=True)
+            new = (each for entry in entries for each in entry.individuals)
+            self._table.extend(sorted(new, key=lambda each: each.id))
+            self.publish(saved, None)
+
+        if self._writer:
+            self._written = self._writer.submit(write)
+        else:
+            write()
+        state.history_size, self._due = saved.history_size, time.monotonic() + _SECONDS_UNSAVED
+
+    @contextmanager
+    def _history_cut_on_failure(self, size: int) -> Iterator[None]:
         try:
-            size = folder.history.append(*entries)
-            checkpoint.save(folder.checkpoint, replace(state, history_size=size), keep_as=folder.previous_checkpoint)
+            yield
         except BaseException:
-            folder.history.cut(state.history_size)
+            self._folder.history.cut(size)
             raise
-        state.history_size, self._due = size, time.monotonic() + _SECONDS_UNSAVED
-        self._table.extend(sorted((each for entry in entries for each in entry.individuals), key=lambda each: each.id))
-        self.publish(state, None)
 
     def publish(self, state: State, stop_reason: str | None) -> dict[str, Any]:
         """Write best.ckpt and result.json, and return the latter."""
