@@ -3,7 +3,7 @@
 import click
 from rows import experiments
 
-from lightning_ga.analysis import verdicts
+from lightning_ga.comparing import verdicts
 
 COMMON = ["tracking=false", "executor.threads=1"]
 FINAL_STEPS, SEARCH_SECONDS = 2500, 300

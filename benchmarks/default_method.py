@@ -7,8 +7,8 @@ import click
 import loopback
 from rows import experiments
 
-from lightning_ga.analysis import verdicts
-from lightning_ga.analysis.verdicts import Measure
+from lightning_ga.comparing import verdicts
+from lightning_ga.comparing.verdicts import Measure
 
 ERROR = Measure("test_error", "δtest", True)
 COMMON = ["tracking=false", "executor.threads=1"]

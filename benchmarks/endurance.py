@@ -38,7 +38,7 @@ class Gauge(lightning_ga.Callback):
             children = driver.children()
             kinds = [
                 [driver],
-                *([each for each in children if name in each.cmdline()[-1]] for name in ("Session", "Mirror")),
+                *([each for each in children if name in each.cmdline()[-1]] for name in ("Worker", "Mirror")),
             ]
             memory = [sum(each.memory_info().rss for each in kind) // MIB for kind in kinds]
             row = (

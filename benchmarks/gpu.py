@@ -20,7 +20,7 @@ from plain import QUIET, ResNet18
 
 import lightning_ga
 from lightning_ga import zoo
-from lightning_ga.core.child import reusing_processes
+from lightning_ga.core.process import reusing_processes
 
 LINES = 16
 # The model, the data, and how many generations to time.
@@ -109,7 +109,15 @@ def main(parts, seeds):
     started, parts, status = time.perf_counter(), parts or ["tests", "s1", *CASES], 0
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Lightning {L.__version__}", flush=True)
     if "tests" in parts:
-        tests = ["-m", "pytest", "-q", "--numprocesses=6", "--dist=worksteal", "tests/test_gpu.py", "tests/replay"]
+        tests = [
+            "-m",
+            "pytest",
+            "-q",
+            "-n6",
+            "--dist=worksteal",
+            "tests/test_gpu.py",
+            "tests/worker/replay",
+        ]
         status = subprocess.run([sys.executable, *tests], cwd=Path(__file__).parent.parent).returncode
     for seed in seeds if "s1" in parts else ():
         s1(seed)

@@ -9,8 +9,8 @@ import click
 from matplotlib.figure import Figure
 from rows import RESULTS, Rows
 
-from lightning_ga.analysis import verdicts
-from lightning_ga.analysis.verdicts import Measure
+from lightning_ga.comparing import verdicts
+from lightning_ga.comparing.verdicts import Measure
 
 # The paper's limit of an hour, in a form that does not depend on the machine: about twice what S1 needs.
 HOUR = "stop={seconds: null, generations: null, work: 600000}"

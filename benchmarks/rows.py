@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 
 import lightning_ga
-from lightning_ga.analysis.chronicle import Chronicle
-from lightning_ga.analysis.comparison import run_row
+from lightning_ga.comparing.comparison import run_row
+from lightning_ga.reporting.history import RunHistory
 from lightning_ga.storage.folder import RunFolder
 
 RESULTS = Path(__file__).parent / "results"
@@ -72,7 +72,7 @@ class Rows:
             spent.write_text(str(sum(os.times()[:4]) - zero))
         row = run_row(name, RunFolder(out))
         hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else platform.machine()
-        row |= self.columns(Chronicle(RunFolder(out)))
+        row |= self.columns(RunHistory(RunFolder(out)))
         return row | {
             "seconds": round(row["seconds"], 1),
             "core_seconds": round(float(spent.read_text())),

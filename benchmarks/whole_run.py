@@ -17,7 +17,7 @@ cpu = {}
 while driver.poll() is None:
     with suppress(psutil.Error):
         for process in (driver, *driver.children()):
-            role = {"Session": "workers", "Mirror": "tracking"}.get(process.cmdline()[-1].split(".")[-1], "driver")
+            role = {"Worker": "workers", "Mirror": "tracking"}.get(process.cmdline()[-1].split(".")[-1], "driver")
             cpu[role, process.pid] = sum(process.cpu_times()[:2])
     time.sleep(0.5)
 wall = time.monotonic() - started

@@ -11,7 +11,7 @@ import click
 
 import lightning_ga
 from lightning_ga import zoo
-from lightning_ga.core.child import reusing_processes
+from lightning_ga.core.process import reusing_processes
 
 QUIET = {"tracking": False, "progress": False}
 SPLIT = {"target": "diagnosis", "drop": ["id"], "val_size": 0.25, "test_size": 0.25}

@@ -1,15 +1,16 @@
 """Train neural networks by evolution plus short bursts of gradient descent."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from lightning_ga.core.lazy import exporting
 
 if TYPE_CHECKING:
-    from lightning_ga.analysis.comparison import Comparison as Comparison
     from lightning_ga.api import check as check
     from lightning_ga.api import evolve as evolve
     from lightning_ga.api import resume as resume
     from lightning_ga.api import sync as sync
-    from lightning_ga.comparing import compare as compare
+    from lightning_ga.comparing.comparison import Comparison as Comparison
+    from lightning_ga.comparing.running import compare as compare
     from lightning_ga.core.callbacks import Callback as Callback
     from lightning_ga.core.errors import InputError as InputError
     from lightning_ga.core.errors import RunError as RunError
@@ -22,26 +23,20 @@ if TYPE_CHECKING:
     from lightning_ga.run import load as load
 
 # Imported on first use, so that the command line starts without torch.
-_EXPORTS = {
-    "api": ("check", "evolve", "resume", "sync"),
-    "analysis.comparison": ("Comparison",),
-    "comparing": ("compare",),
-    "core.callbacks": ("Callback",),
-    "core.errors": ("InputError", "RunError"),
-    "core.records": ("Candidate", "Individual", "Population", "Tuning"),
-    "methods.base": ("Context",),
-    "run": ("Run", "load"),
-}
-__all__ = [name for names in _EXPORTS.values() for name in names]
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _EXPORTS.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    if name == "zoo":
-        return importlib.import_module(f"{__name__}.zoo")
-    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+__all__, __getattr__ = exporting(
+    __name__,
+    {
+        "api": ("check", "evolve", "resume", "sync"),
+        "comparing.comparison": ("Comparison",),
+        "comparing.running": ("compare",),
+        "core.callbacks": ("Callback",),
+        "core.errors": ("InputError", "RunError"),
+        "core.records": ("Candidate", "Individual", "Population", "Tuning"),
+        "methods.base": ("Context",),
+        "run": ("Run", "load"),
+        "zoo": ("zoo",),
+    },
+)
 
 
 def __dir__() -> list[str]:

@@ -5,18 +5,18 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from lightning_ga import launch
 from lightning_ga.config.schema import Config
 from lightning_ga.config.sources import Sources
 from lightning_ga.core.callbacks import Callback
 from lightning_ga.core.errors import RunError
 from lightning_ga.core.signals import Signals
-from lightning_ga.core.work import Survey
-from lightning_ga.driver import finish_tracking, start_tracker
+from lightning_ga.core.work import ModelInfo
+from lightning_ga.engine import launch
+from lightning_ga.engine.driver import finish_tracking, start_tracker
+from lightning_ga.engine.terminal import Terminal
 from lightning_ga.executors import choice
 from lightning_ga.run import Run, as_code, load
 from lightning_ga.storage.folder import RunFolder
-from lightning_ga.terminal import Terminal
 
 Files = str | Path | Sequence[str | Path]
 
@@ -74,18 +74,20 @@ def check(
     config: Files = (),
     overrides: Sequence[str] = (),
     **settings: Any,
-) -> Survey:
+) -> ModelInfo:
     """Build everything as `evolve` would, train two steps, try the scoring, and return what was found."""
     arguments = settings | as_code(model_factory, datamodule)
     with Signals(), _configured(_listed(config), overrides, arguments, True) as (resolved, view):
         resolved = launch.settled(resolved)
         resolved.build_callbacks()
-        executor, problem = choice.start(resolved.executor, resolved.problem(), 1, view.on_notice, in_process=True)
+        executor, worker_config = choice.start(
+            resolved.executor, resolved.worker_config(), 1, view.on_notice, in_process=True
+        )
         with closing(executor):
-            survey = executor.open(problem)
-        for notice in survey.notices:
+            info = executor.open(worker_config)
+        for notice in info.notices:
             view.on_notice(notice)
-    return survey
+    return info
 
 
 def sync(folder: str | Path, *, overrides: Sequence[str] = (), progress: bool = True) -> Run:

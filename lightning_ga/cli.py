@@ -14,8 +14,8 @@ from lightning_ga.core.errors import InputError, RunError, WorkerTraceback, sugg
 from lightning_ga.core.threads import short_spin
 
 if TYPE_CHECKING:
-    from lightning_ga.analysis.comparison import Comparison
-    from lightning_ga.core.work import Survey
+    from lightning_ga.comparing.comparison import Comparison
+    from lightning_ga.core.work import ModelInfo
     from lightning_ga.run import Run
 
 
@@ -78,11 +78,12 @@ def fit(config: tuple[str, ...], overrides: tuple[str, ...], out: Path | None, a
 @_json
 def resume(folder: Path, overrides: tuple[str, ...], as_json: bool) -> None:
     """Go on with a stopped run or comparison, or extend a finished run."""
-    from lightning_ga import api, comparing
-    from lightning_ga.storage.comparison import ComparisonFolder
+    from lightning_ga import api
+    from lightning_ga.comparing import running
+    from lightning_ga.comparing.folder import ComparisonFolder
 
     if ComparisonFolder(folder).exists():
-        _run(lambda: comparing.resume_comparison(folder, overrides), as_json, show=True)
+        _run(lambda: running.resume_comparison(folder, overrides), as_json, show=True)
     else:
         _run(lambda: api.resume(folder, overrides=overrides), as_json)
 
@@ -115,9 +116,9 @@ def resume(folder: Path, overrides: tuple[str, ...], as_json: bool) -> None:
 @_json
 def compare(configs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Run configs over several seeds at one budget, and say which is better."""
-    from lightning_ga import comparing
+    from lightning_ga.comparing import running
 
-    _run(lambda: comparing.compare(configs, **options), as_json, show=True)
+    _run(lambda: running.compare(configs, **options), as_json, show=True)
 
 
 def _run(work: Callable[[], Run | Comparison], as_json: bool, show: bool = False) -> None:
@@ -136,27 +137,27 @@ def check(config: tuple[str, ...], overrides: tuple[str, ...]) -> None:
     """Build everything, train two steps, and list the layers that will evolve."""
     from lightning_ga import api
 
-    survey = api.check(config=config, overrides=overrides)
-    click.echo("\n".join(_layer_table(survey)) if survey.layers else "The structure evolves, so no layer is fixed.")
-    click.echo(f"Classification error: {'recorded' if survey.classifier else 'does not apply'}")
-    click.echo(f"Trained in stacks: {'yes' if survey.stacking else 'no'}")
-    if survey.replaying or survey.why_not_replayed:
-        click.echo(f"Replayed on the GPU: {'yes' if survey.replaying else f'no, because {survey.why_not_replayed}'}")
+    info = api.check(config=config, overrides=overrides)
+    click.echo("\n".join(_layer_table(info)) if info.layers else "The structure evolves, so no layer is fixed.")
+    click.echo(f"Classification error: {'recorded' if info.classifier else 'does not apply'}")
+    click.echo(f"Trained in stacks: {'yes' if info.stacking else 'no'}")
+    if info.replaying or info.why_not_replayed:
+        click.echo(f"Replayed on the GPU: {'yes' if info.replaying else f'no, because {info.why_not_replayed}'}")
     click.echo("Two steps and the scoring ran. Ready to fit.")
 
 
-def _layer_table(survey: Survey) -> Iterator[str]:
+def _layer_table(info: ModelInfo) -> Iterator[str]:
     rows = [("Layer", "Kind", "Units", "Tensors")]
     rows += [
         (each.name, each.kind, str(each.units), ", ".join(key.removeprefix(f"{each.name}.") for key in each.owners))
-        for each in survey.layers
+        for each in info.layers
     ]
     widths = [max(len(row[column]) for row in rows) for column in range(3)]
     for name, kind, units, tensors in rows:
         yield f"{name:<{widths[0]}}  {kind:<{widths[1]}}  {units:>{widths[2]}}  {tensors}"
-    if survey.untouched:
-        more = f" and {len(survey.untouched) - 8} more" if len(survey.untouched) > 8 else ""
-        yield f"Never crossed or mutated: {', '.join(survey.untouched[:8])}{more}"
+    if info.untouched:
+        more = f" and {len(info.untouched) - 8} more" if len(info.untouched) > 8 else ""
+        yield f"Never crossed or mutated: {', '.join(info.untouched[:8])}{more}"
 
 
 @main.command()
@@ -173,9 +174,9 @@ def sync(folder: Path, overrides: tuple[str, ...]) -> None:
 @_folder
 def report(folder: Path) -> None:
     """Rebuild the report.html of a run or a comparison."""
-    from lightning_ga.analysis.comparison import Comparison
-    from lightning_ga.analysis.report import write_report
-    from lightning_ga.storage.comparison import ComparisonFolder
+    from lightning_ga.comparing.comparison import Comparison
+    from lightning_ga.comparing.folder import ComparisonFolder
+    from lightning_ga.reporting.report import write_report
     from lightning_ga.storage.folder import RunFolder
 
     if (comparison := ComparisonFolder(folder)).exists():

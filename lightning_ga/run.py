@@ -4,10 +4,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lightning_ga.analysis import frames
-from lightning_ga.analysis.chronicle import Chronicle
 from lightning_ga.config import yaml_text
 from lightning_ga.core.errors import InputError
+from lightning_ga.reporting import frames
+from lightning_ga.reporting.history import RunHistory
 from lightning_ga.storage.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -63,19 +63,19 @@ class Run:
         import torch
 
         from lightning_ga.config.sources import Sources
-        from lightning_ga.training.restore import restore
+        from lightning_ga.worker.restore import restore
 
         if not self.best_checkpoint.exists():
             raise InputError(f"{self.folder} has no best.ckpt: no individual was trained successfully.")
         on_cpu = {"trainer": {"accelerator": "cpu", "callbacks": [], "plugins": []}}
-        problem = Sources(self._folder.config, self._code | on_cpu).config().problem(only_restoring=True)
-        return restore(problem, torch.load(self.best_checkpoint, weights_only=True))
+        worker_config = Sources(self._folder.config, self._code | on_cpu).config().worker_config(only_restoring=True)
+        return restore(worker_config, torch.load(self.best_checkpoint, weights_only=True))
 
     def plots(self) -> dict[str, Figure]:
         """The report's figures, by name."""
-        from lightning_ga.analysis.plots import draw
+        from lightning_ga.reporting.plots import draw
 
-        return draw(Chronicle(self._folder))
+        return draw(RunHistory(self._folder))
 
 
 def load(folder: str | Path, model: Any = None, data: Any = None) -> Run:

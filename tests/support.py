@@ -50,6 +50,12 @@ def evolve(model=None, data=None, **settings):
     return lightning_ga.evolve(model, data, progress=False, **small(**(settings if model else DIGITS | settings)))
 
 
+def evaluated(worker, jobs):
+    """Each job's outcome and its score, in the order of the jobs."""
+    outcomes = {each.id: each for each in worker.evaluate(jobs, {job.id for job in jobs}, lambda steps: None)}
+    return [(outcomes[job.id], outcomes[job.id].score) for job in jobs]
+
+
 def write_config(path="run.yaml", **settings):
     from lightning_ga.config.yaml_text import dump
 

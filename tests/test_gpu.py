@@ -1,4 +1,4 @@
-"""Whole runs on a GPU. tests/replay has the single fine-tunes."""
+"""Whole runs on a GPU. tests/worker/replay has the single fine-tunes."""
 
 import signal
 
@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 import lightning_ga
 from lightning_ga.cli import main
-from lightning_ga.core.child import reusing_processes
+from lightning_ga.core.process import reusing_processes
 from tests import modules as m
 from tests.support import driver, entries, evolve, results, small, stop, wait_for, write_config
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_serializer, field_validator
 
+from lightning_ga.core.base_config import BaseConfig, Whole, key_errors
 from lightning_ga.core.callbacks import Callback
 from lightning_ga.core.components import Component
 from lightning_ga.core.errors import InputError, suggest
-from lightning_ga.core.section import Section, Whole, key_errors
 from lightning_ga.core.settings import (
     Components,
     ExecutorSettings,
@@ -18,12 +18,12 @@ from lightning_ga.core.settings import (
     Tracking,
     TrainerArguments,
 )
-from lightning_ga.core.work import Needs, Problem
+from lightning_ga.core.work import MethodRequirements, WorkerConfig
 from lightning_ga.methods import BY_NAME
 from lightning_ga.methods.base import Method
 
 
-def _choose_method(value: Any) -> Section:
+def _choose_method(value: Any) -> BaseConfig:
     value = {"name": value} if isinstance(value, str) else value or {}
     if type(value) in BY_NAME.values():
         return value  # type: ignore[no-any-return]
@@ -39,7 +39,7 @@ def _absolute(path: Any) -> Any:
     return str(Path(path).expanduser().absolute()) if isinstance(path, str | Path) else path
 
 
-class Config(Section):
+class Config(BaseConfig):
     seed: Whole = 0
     model: Component
     data: Component | None = None
@@ -64,24 +64,25 @@ class Config(Section):
         return stop
 
     @field_serializer("method")
-    def _dump_method(self, method: Section) -> Any:
+    def _dump_method(self, method: BaseConfig) -> Any:
         return method.model_dump()
 
     def as_plain(self) -> dict[str, Any]:
         """The config as YAML and JSON hold it."""
         return _lists(self.model_dump())  # type: ignore[no-any-return]
 
-    def problem(self, only_restoring: bool = False) -> Problem:
+    def worker_config(self, only_restoring: bool = False) -> WorkerConfig:
         shared = ("seed", "model", "data", "optimizer", "lr_scheduler", "start_from", "trainer", "fitness", "layers")
         name = self.executor.name
-        return Problem(
+        return WorkerConfig(
             **{key: getattr(self, key) for key in shared},
             threads=int(self.executor.threads),
             cache_bytes=self.executor.cache_mb * 2**20,
             stack=1 if self.executor.stack == "auto" else self.executor.stack,
-            needs=Needs() if only_restoring else getattr(self.build_method(), "needs", Needs()),
-            stacking="always" if name == "stacked" else "if faster" if name == "auto" else "never",
-            replaying="always" if name == "replayed" else "if possible" if name == "auto" else "never",
+            needs=MethodRequirements()
+            if only_restoring
+            else getattr(self.build_method(), "needs", MethodRequirements()),
+            evaluator=name if name in ("auto", "stacked", "replayed") else "one by one",
         )
 
     def build_method(self) -> Method:

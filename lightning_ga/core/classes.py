@@ -15,6 +15,7 @@ from typing import Any
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from lightning_ga.core.errors import InputError, suggest
+from lightning_ga.core.signatures import signature
 
 # Where a name without a module, such as Adam, is looked for.
 _NAMESPACES = ("torch.optim", "torch.optim.lr_scheduler", "lightning.pytorch.callbacks", "torch.nn", "lightning_ga.zoo")
@@ -56,7 +57,7 @@ def resolve(class_path: str, init_args: Mapping[str, Any], key: str, positional:
     target = import_object(class_path, f"{key}.class_path")
     if not callable(target):
         raise InputError(f"{key}.class_path: '{class_path}' is not a class.")
-    parameters = list(inspect.signature(target).parameters.values())[positional:]
+    parameters = list(signature(target).parameters.values())[positional:]
     named = {each.name: each for each in parameters if each.kind in _NAMED}
     if not any(each.kind is each.VAR_KEYWORD for each in parameters):
         for name in init_args:

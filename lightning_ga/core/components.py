@@ -8,10 +8,11 @@ from typing import Any, Self, TypeGuard
 
 from pydantic import Field, model_serializer, model_validator
 
+from lightning_ga.core.base_config import BaseConfig
 from lightning_ga.core.classes import import_object, resolve
 from lightning_ga.core.errors import InputError, suggest
 from lightning_ga.core.nested import with_value
-from lightning_ga.core.section import Section
+from lightning_ga.core.signatures import signature
 
 
 def is_plain(value: Any) -> bool:
@@ -35,7 +36,7 @@ def _is_factory(value: Any) -> TypeGuard[Callable[..., Any]]:
     return inspect.isclass(value) or inspect.isroutine(value) or type(value) is functools.partial
 
 
-class Component(Section):
+class Component(BaseConfig):
     class_path: str | None = None
     init_args: dict[str, Any] = Field(default_factory=dict)
     python_object: str | None = None
@@ -94,7 +95,7 @@ class Component(Section):
         if not _is_factory(self.value):
             raise InputError(f"{key}: an object is already built and takes no arguments. Pass its class or a function.")
         try:
-            inspect.signature(self.value).bind_partial(**arguments)
+            signature(self.value).bind_partial(**arguments)
         except TypeError as error:
             raise InputError(f"{key}: {self.python_object} {error}.") from None
         return self.model_copy(update={"value": functools.partial(self.value, **arguments)})

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
+from lightning_ga.core.base_config import BaseConfig, Count, Number, Positive, Rate, Whole, as_list, key_errors
 from lightning_ga.core.components import Component
-from lightning_ga.core.section import Count, Number, Positive, Rate, Section, Whole, as_list, key_errors
 
 
 def _lower_case(value: Any) -> Any:
@@ -34,7 +34,7 @@ _USUALLY_MAXIMISED = re.compile(
 DEVIATIONS = ("sse", "sae", "exponential", "prechelt")
 
 
-class Fitness(Section):
+class Fitness(BaseConfig):
     metric: str = "val_loss"
     split: Annotated[Literal["train", "val"], AnyCase] = "val"
     mode: Annotated[Literal["min", "max"], AnyCase] = "min"
@@ -76,7 +76,7 @@ class Fitness(Section):
         return fitness if self.mode == "min" else -fitness
 
 
-class Stop(Section):
+class Stop(BaseConfig):
     target: Number | None = None
     error: Rate | None = None
     seconds: Positive | None = None
@@ -92,7 +92,7 @@ class Stop(Section):
         return value
 
 
-class LayerFilter(Section):
+class LayerFilter(BaseConfig):
     include: Patterns = ()
     exclude: Patterns = ()
 
@@ -134,7 +134,7 @@ OWNED_CALLBACKS = (
 """Lightning's callbacks that steer or record a whole training, which here is the manager's job."""
 
 
-class TrainerArguments(Section):
+class TrainerArguments(BaseConfig):
     accelerator: Annotated[Literal["auto", "cpu", "gpu", "cuda", "mps"], AnyCase] = "auto"
     devices: Annotated[Count | tuple[Whole, ...] | Auto, BeforeValidator(_as_devices)] = "auto"
     precision: str | int | None = None
@@ -155,7 +155,7 @@ class TrainerArguments(Section):
         return super().explain_unknown(key)
 
 
-class ExecutorSettings(Section):
+class ExecutorSettings(BaseConfig):
     name: Annotated[Literal["auto", "serial", "processes", "stacked", "replayed", "ray"], AnyCase] = "auto"
     workers: Count | Auto = "auto"
     threads: Count | Auto = "auto"
@@ -175,7 +175,7 @@ class ExecutorSettings(Section):
         return self
 
 
-class Tracking(Section):
+class Tracking(BaseConfig):
     enabled: bool = True
     uri: str | None = None
     experiment: str | None = None

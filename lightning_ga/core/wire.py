@@ -5,9 +5,12 @@ import io
 import pickle
 import sys
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import IO, Any
 
 import cloudpickle
+
+from lightning_ga.core.signatures import settle_annotations
 
 Parts = Sequence[Any]
 """A pickle, and then the memory of each tensor in it."""
@@ -15,13 +18,15 @@ Parts = Sequence[Any]
 _ALIGNMENT = 64  # As torch's own, on which the rounding of a matrix product may depend.
 
 
-class TensorPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """torch's own pickling is slower, and stores the whole of the tensor that a slice belongs to."""
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle's, with tensors as their raw memory. torch's way is slower, and stores all that a slice is of."""
 
     def __init__(self, file: IO[bytes], buffer_callback: Callable[[Any], None] | None = None) -> None:
         super().__init__(file, 5, buffer_callback=buffer_callback)
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, FunctionType):
+            settle_annotations(value)
         torch = sys.modules.get("torch")  # Some processes do without it.
         if not (torch and type(value) is torch.Tensor and is_dense(value) and value.is_contiguous()):
             return super().reducer_override(value)
@@ -42,13 +47,21 @@ def _tensor(raw: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
     return tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor
 
 
+def pickled(value: Any) -> bytes:
+    """`value` in one piece, for `pickle.loads`."""
+    Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
 def dumps(value: Any) -> Parts:
+    """`value` for `send`. The parts share their memory with its tensors."""
     buffers: list[pickle.PickleBuffer] = []
-    TensorPickler(file := io.BytesIO(), buffers.append).dump(value)
+    Pickler(file := io.BytesIO(), buffers.append).dump(value)
     return [file.getbuffer(), *(each.raw() for each in buffers)]
 
 
 def loads(parts: Parts) -> Any:
+    """The value that `dumps` was given."""
     return pickle.loads(parts[0], buffers=parts[1:])
 
 

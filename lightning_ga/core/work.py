@@ -11,7 +11,7 @@ from lightning_ga.core.records import RATE_GENES, Candidate, Genes, Individual, 
 from lightning_ga.core.settings import Fitness, LayerFilter, TrainerArguments
 
 if TYPE_CHECKING:
-    from lightning_ga.networks.layers import Layer
+    from lightning_ga.core.layers import Layer
 
 Layout = Literal["plain", "channels_last", "channels_last_within"]
 Progress = Callable[[Mapping[int, int]], None]
@@ -19,7 +19,7 @@ Progress = Callable[[Mapping[int, int]], None]
 
 
 @dataclass(frozen=True)
-class Needs:
+class MethodRequirements:
     """What a method wants tried or found out before it starts."""
 
     genes: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
@@ -29,12 +29,12 @@ class Needs:
     """What becomes of the module's learning-rate schedule from one fine-tune to the next."""
     model: str | None = None
     """The name of the zoo's class whose structure evolves, if any does."""
-    graphs: bool = False
-    """Whether candidates are neuron graphs, which are scored in batches if they need no training."""
+    evaluator: str | None = None
+    """The family's own `Evaluator` for candidates that need no training, as `module:Class`. It has a `batch_size`."""
 
 
 @dataclass(frozen=True)
-class Problem:
+class WorkerConfig:
     """All that a worker needs to build, train and score the user's module."""
 
     seed: int
@@ -50,9 +50,8 @@ class Problem:
     cache_bytes: int
     stack: int
     """The most individuals in one stack, or in one worker's lanes."""
-    stacking: Literal["never", "if faster", "always"]
-    replaying: Literal["never", "if possible", "always"]
-    needs: Needs
+    evaluator: Literal["auto", "one by one", "stacked", "replayed"]
+    needs: MethodRequirements
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class Replaying:
 
 
 @dataclass(frozen=True)
-class Survey:
+class ModelInfo:
     """What two trial steps showed. It is made once and given to every worker, so all behave alike."""
 
     layers: tuple[Layer, ...]
@@ -79,7 +78,7 @@ class Survey:
     classifier: bool
     logs_fitness: bool
     layout: Layout
-    widening: int
+    eval_batch_multiplier: int
     """How many training batches make one batch for counting errors."""
     passes: int
     """The number of passes over data that scoring takes."""
@@ -101,7 +100,8 @@ class Survey:
     replaying: Replaying | None = None
     why_not_replayed: str | None = None
     """If replaying on a GPU was tried and refused."""
-    graphs_at_once: int = 0
+    untrained_at_once: int = 0
+    """The batch size of a family's own evaluator."""
 
 
 @dataclass(frozen=True)
@@ -132,17 +132,6 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Trained:
-    weights: Weights
-    """Empty if training diverged."""
-    checkpoint: Mapping[str, Any]
-    """The same weights as a Lightning checkpoint."""
-    steps: int
-    seconds: float
-    carry: Mapping[str, Any] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
 class Score:
     fitness: float | None = None
     """None if it is not a finite number."""
@@ -166,12 +155,22 @@ class Score:
 
 @dataclass(frozen=True)
 class Outcome:
-    job: Job
-    trained: Trained
-    score: Score
+    """A job's result, as it comes back from a worker."""
 
-    def record(self, candidate: Candidate, generation: int) -> Record:
-        job, trained, score, diverged = self.job, self.trained, self.score, self.score.fitness is None
+    id: int
+    weights: Weights
+    """Empty if training diverged."""
+    checkpoint: Mapping[str, Any]
+    """The same weights as a Lightning checkpoint."""
+    steps: int
+    seconds: float
+    """Those of training. The score has its own."""
+    carry: Mapping[str, Any] = field(default_factory=dict)
+    score: Score = Score()
+
+    def record(self, job: Job, candidate: Candidate, generation: int) -> Record:
+        """What is logged."""
+        score, diverged = self.score, self.score.fitness is None
         parent_a, parent_b, *_ = *map(int, candidate.parents), None, None
         return Record(
             id=job.id,
@@ -180,27 +179,28 @@ class Outcome:
             parent_b=parent_b,
             operators="+".join(candidate.operators),
             phi=job.phi,
-            steps=trained.steps,
+            steps=self.steps,
             fitness=score.fitness,
             train_error=score.train_error,
             test_error=score.test_error,
-            seconds=trained.seconds + score.seconds,
+            seconds=self.seconds + score.seconds,
             status="diverged" if diverged else "ok",
             details=json.loads(json.dumps(dict(candidate.details), default=lambda value: value.tolist())),
             metrics=dict(score.metrics),
             genes=dict(job.genes),
         )
 
-    def individual(self, generation: int, fitness: Fitness) -> Individual:
-        job, trained, score, diverged = self.job, self.trained, self.score, self.score.fitness is None
+    def individual(self, job: Job, generation: int, fitness: Fitness) -> Individual:
+        """What the method gets."""
+        score, diverged = self.score, self.score.fitness is None
         return Individual(
             id=job.id,
             generation=generation,
             phi=job.phi,
             fitness=math.nan if score.fitness is None else score.fitness,
             cost=fitness.cost(score.fitness),
-            weights={} if diverged else trained.weights,
+            weights={} if diverged else self.weights,
             genes=job.genes,
             structure=job.structure,
-            carry={} if diverged else trained.carry,
+            carry={} if diverged else self.carry,
         )

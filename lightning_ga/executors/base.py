@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Protocol
 
 from lightning_ga.core.records import Weights
-from lightning_ga.core.work import Job, Outcome, Problem, Survey
+from lightning_ga.core.work import Job, ModelInfo, Outcome, WorkerConfig
 
 TimeLeft = Callable[[], float]
 StepReport = Callable[[int, int], None]
@@ -15,7 +15,7 @@ class Executor(Protocol):
     @property
     def workers(self) -> int: ...
 
-    def open(self, problem: Problem) -> Survey:
+    def open(self, config: WorkerConfig) -> ModelInfo:
         """Build and try everything, so that a mistake shows before any training."""
 
     def fresh(self, seed: int) -> Weights:

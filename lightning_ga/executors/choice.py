@@ -5,11 +5,10 @@ import pickle
 from collections.abc import Callable
 from dataclasses import replace
 
-import cloudpickle
-
+from lightning_ga.core import wire
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.settings import ExecutorSettings, TrainerArguments
-from lightning_ga.core.work import Problem
+from lightning_ga.core.work import WorkerConfig
 from lightning_ga.executors.base import Executor
 from lightning_ga.executors.pool import Pool
 from lightning_ga.executors.processes import ThisMachine
@@ -32,10 +31,14 @@ def settle(settings: ExecutorSettings, trainer: TrainerArguments, width: int) ->
 
 
 def start(
-    settings: ExecutorSettings, problem: Problem, width: int, notify: Callable[[str], None], in_process: bool = False
-) -> tuple[Executor, Problem]:
+    settings: ExecutorSettings,
+    config: WorkerConfig,
+    width: int,
+    notify: Callable[[str], None],
+    in_process: bool = False,
+) -> tuple[Executor, WorkerConfig]:
     """An executor, and the problem with its accelerator settled."""
-    if not in_process and settings.name != "serial" and (obstacle := _why_not_picklable(problem)):
+    if not in_process and settings.name != "serial" and (obstacle := _why_not_picklable(config)):
         reason = f"the model or data cannot be sent to another process ({obstacle})"
         if settings.name in ("processes", "ray"):
             raise InputError(f"executor.name: {reason}. Pass functions that build them, or use serial.")
@@ -44,37 +47,32 @@ def start(
     if settings.name == "ray" and not in_process:
         from lightning_ga.executors.ray import Cluster
 
-        cluster = Cluster(settings, problem.trainer.accelerator, width)
-        return Pool(cluster, notify), _on(cluster.accelerator, problem)
-    accelerator, devices = choose_devices(problem.trainer)
-    problem = _on(accelerator, problem)
+        cluster = Cluster(settings, config.trainer.accelerator, width)
+        return Pool(cluster, notify), _on(cluster.accelerator, config)
+    accelerator, devices = choose_devices(config.trainer)
+    config = _on(accelerator, config)
     if in_process or settings.name == "serial":
         # This imports Lightning, which the driver otherwise does without.
         from lightning_ga.executors.serial import SerialExecutor
 
-        return SerialExecutor(devices[0]), problem
+        return SerialExecutor(devices[0]), config
     workers = settings.workers
     if workers == "auto":
-        workers = max(1, cores() // problem.threads)
+        workers = max(1, cores() // config.threads)
         if accelerator != "cpu":
             workers = max(len(devices), min(workers, _WORKERS_ON_A_GPU * len(devices)))
-    tasks = math.ceil(width / problem.stack) if settings.name == "stacked" else width
-    machine = ThisMachine(min(workers, tasks), settings.workers == "auto", devices, problem.threads, notify)
-    return Pool(machine, notify), problem
+    tasks = math.ceil(width / config.stack) if settings.name == "stacked" else width
+    machine = ThisMachine(min(workers, tasks), settings.workers == "auto", devices, config.threads, notify)
+    return Pool(machine, notify), config
 
 
-def _on(accelerator: str, problem: Problem) -> Problem:
-    return replace(problem, trainer=problem.trainer.model_copy(update={"accelerator": accelerator}))
+def _on(accelerator: str, config: WorkerConfig) -> WorkerConfig:
+    return replace(config, trainer=config.trainer.model_copy(update={"accelerator": accelerator}))
 
 
-class _Nowhere:
-    def write(self, data: bytes) -> None:
-        pass
-
-
-def _why_not_picklable(problem: Problem) -> str | None:
+def _why_not_picklable(config: WorkerConfig) -> str | None:
     try:
-        cloudpickle.dump(problem, _Nowhere())
+        wire.dumps(config)
     except (pickle.PicklingError, TypeError, RuntimeError, ValueError, AttributeError) as error:
         return str(error)
     return None

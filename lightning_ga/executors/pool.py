@@ -5,18 +5,18 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Protocol
 
-from lightning_ga.core.child import WorkerLost
 from lightning_ga.core.errors import RunError
+from lightning_ga.core.process import WorkerLost
 from lightning_ga.core.records import Weights
-from lightning_ga.core.work import Job, Outcome, Problem, Survey
+from lightning_ga.core.work import Job, ModelInfo, Outcome, WorkerConfig
 from lightning_ga.executors.base import StepReport, TimeLeft
-from lightning_ga.executors.schedule import Task, plan
+from lightning_ga.executors.schedule import Call, plan
 
 ATTEMPTS = 3
 _SECONDS_FOR_LATECOMERS = 30
 
 
-class Worker(Protocol):
+class WorkerHandle(Protocol):
     """A session somewhere else."""
 
     def call(self, method: str, *args: Any, progress: Callable[[Any], None] | None = None) -> Any:
@@ -25,74 +25,74 @@ class Worker(Protocol):
     def kill(self) -> None: ...
 
 
-class Site(Protocol):
+class Backend(Protocol):
     """Where workers live."""
 
     workers: int
 
-    def start(self) -> Worker: ...
+    def start(self) -> WorkerHandle: ...
 
     def retire(self, worker: Any) -> None:
         """The run is done with this worker, which is idle."""
 
     def device(self, place: int) -> int: ...
 
-    def room(self, first: Any, problem: Problem, survey: Survey) -> int:
+    def room(self, first: Any, config: WorkerConfig, info: ModelInfo) -> int:
         """How many workers to keep, now that the first has shown what one needs."""
 
     def close(self) -> None: ...
 
 
 class Pool:
-    def __init__(self, site: Site, notify: Callable[[str], None]) -> None:
+    def __init__(self, backend: Backend, notify: Callable[[str], None]) -> None:
         """Starts the workers at once, so that they import while the driver does."""
-        self._site, self._notify = site, notify
-        self._workers = [site.start() for _ in range(site.workers)]
-        self._threads = ThreadPoolExecutor(site.workers)
+        self._backend, self._notify = backend, notify
+        self._workers = [backend.start() for _ in range(backend.workers)]
+        self._threads = ThreadPoolExecutor(backend.workers)
         self._idle: list[int] = []
-        self._busy: dict[Future[Any], tuple[int, Task | None]] = {}  # No task: the worker is opening its session.
+        self._busy: dict[Future[Any], tuple[int, Call | None]] = {}  # No task: the worker is opening its session.
         self._failed_openings: Counter[int] = Counter()
-        self._survey: Survey | None = None
+        self._info: ModelInfo | None = None
 
     @property
     def workers(self) -> int:
         return len(self._workers)
 
-    def open(self, problem: Problem) -> Survey:
-        self._problem = problem
+    def open(self, config: WorkerConfig) -> ModelInfo:
+        self._config = config
         self._open(0)  # Alone, because its `prepare_data` may download.
-        while not self._survey:
+        while not self._info:
             self._collect(deque(), Counter())
-        room = self._site.room(self._workers[0], problem, self._survey)
+        room = self._backend.room(self._workers[0], config, self._info)
         while self.workers > room:
             self._workers.pop().kill()
         for place in range(1, self.workers):
             self._open(place)
         wait(self._busy, _SECONDS_FOR_LATECOMERS)
-        return self._survey
+        return self._info
 
     def fresh(self, seed: int) -> Weights:
-        tasks = iter([Task("fresh", (seed,))])
+        tasks = iter([Call("fresh", (seed,))])
         (weights,) = self._perform(lambda: next(tasks, None), lambda _, result: [result])
         return weights  # type: ignore[no-any-return]
 
     def run(
         self, jobs: Sequence[Job], wanted: Collection[int], time_left: TimeLeft, report: StepReport
     ) -> Iterator[Outcome]:
-        assert self._survey
-        schedule = plan(jobs, wanted, self._problem, self._survey, self.workers, report)
+        assert self._info
+        schedule = plan(jobs, wanted, self._config, self._info, self.workers, report)
         return self._perform(lambda: schedule.take(time_left()), schedule.finish)
 
     def close(self) -> None:
         workers, self._workers = self._workers, []
         for place, worker in enumerate(workers):
-            self._site.retire(worker) if place in self._idle else worker.kill()
+            self._backend.retire(worker) if place in self._idle else worker.kill()
         self._threads.shutdown()
-        self._site.close()
+        self._backend.close()
 
-    def _perform(self, take: Callable[[], Task | None], finish: Callable[[Task, Any], list[Any]]) -> Iterator[Any]:
-        again: deque[Task] = deque()
-        losses: Counter[Task] = Counter()
+    def _perform(self, take: Callable[[], Call | None], finish: Callable[[Call, Any], list[Any]]) -> Iterator[Any]:
+        again: deque[Call] = deque()
+        losses: Counter[Call] = Counter()
         finished: list[Any] = []
         while True:
             while self._idle and (task := again.popleft() if again else take()):
@@ -106,7 +106,7 @@ class Pool:
                 return
             finished = [each for task, result in self._collect(again, losses) for each in finish(task, result)]
 
-    def _collect(self, again: deque[Task], losses: Counter[Task]) -> list[tuple[Task, Any]]:
+    def _collect(self, again: deque[Call], losses: Counter[Call]) -> list[tuple[Call, Any]]:
         """Wait until something ends, and return the tasks that did, with their results."""
         results = []
         for future in wait(self._busy, return_when=FIRST_COMPLETED).done:
@@ -121,17 +121,17 @@ class Pool:
                 self._notify(f"A worker was lost ({lost}). Starting another, and trying its job again.")
                 again.extend([task] if task else [])
                 self._workers[place].kill()
-                self._workers[place] = self._site.start()
+                self._workers[place] = self._backend.start()
                 self._open(place)
                 continue
             self._idle.append(place)
             if task:
                 results.append((task, result))
             else:
-                self._survey = result
+                self._info = result
                 del self._failed_openings[place]
         return results
 
     def _open(self, place: int) -> None:
-        arguments = self._problem, self._site.device(place), self._survey
+        arguments = self._config, self._backend.device(place), self._info
         self._busy[self._threads.submit(self._workers[place].call, "open", *arguments)] = place, None

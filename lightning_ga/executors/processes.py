@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import psutil
 
-from lightning_ga.core.child import Child, obtain
-from lightning_ga.core.work import Problem, Survey
+from lightning_ga.core.process import Subprocess, obtain
+from lightning_ga.core.work import ModelInfo, WorkerConfig
 from lightning_ga.executors.resources import free_memory, worker_environment
 
 _BYTES_TO_IMPORT = 800 * 2**20
@@ -23,22 +23,22 @@ class ThisMachine:
         self._memory = free_memory() if automatic else math.inf
         self.workers = int(max(1, min(workers, self._memory / _BYTES_TO_IMPORT)))
 
-    def start(self) -> Child:
-        return obtain("lightning_ga.session.Session", worker_environment(self._threads))
+    def start(self) -> Subprocess:
+        return obtain("lightning_ga.worker.worker.Worker", worker_environment(self._threads))
 
-    def retire(self, worker: Child) -> None:
+    def retire(self, worker: Subprocess) -> None:
         worker.release("forget")
 
     def device(self, place: int) -> int:
         return self._devices[place % len(self._devices)]
 
-    def room(self, first: Child, problem: Problem, survey: Survey) -> int:
+    def room(self, first: Subprocess, config: WorkerConfig, info: ModelInfo) -> int:
         workers = self.workers
-        fills_a_gpu = survey.stacking or (survey.replaying and survey.replaying.resident)
-        shares_a_gpu = survey.weight_bytes + survey.activation_bytes < _SMALL_ON_A_GPU and not fills_a_gpu
-        if self._automatic and problem.trainer.accelerator != "cpu" and not shares_a_gpu:
+        fills_a_gpu = info.stacking or (info.replaying and info.replaying.resident)
+        shares_a_gpu = info.weight_bytes + info.activation_bytes < _SMALL_ON_A_GPU and not fills_a_gpu
+        if self._automatic and config.trainer.accelerator != "cpu" and not shares_a_gpu:
             workers = min(workers, len(self._devices))
-        need = psutil.Process(first.pid).memory_info().rss + problem.cache_bytes
+        need = psutil.Process(first.pid).memory_info().rss + config.cache_bytes
         fitting = int(max(1, min(workers, self._memory / need)))
         if fitting < workers:
             self._notify(f"Using {fitting} of {workers} workers: each may need {need / 2**30:.1f} GiB of memory.")

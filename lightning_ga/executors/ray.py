@@ -15,11 +15,12 @@ from typing import Any
 
 import cloudpickle
 
-from lightning_ga.core.child import WorkerLost, portable
+from lightning_ga.core import wire
 from lightning_ga.core.errors import InputError, WorkerTraceback
+from lightning_ga.core.process import WorkerLost, portable
 from lightning_ga.core.secrets import redact
 from lightning_ga.core.settings import ExecutorSettings
-from lightning_ga.core.work import Problem, Survey
+from lightning_ga.core.work import ModelInfo, WorkerConfig
 from lightning_ga.executors.resources import worker_environment
 from lightning_ga.executors.shipping import copy_code
 
@@ -27,25 +28,28 @@ os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 try:
     import ray
 except ModuleNotFoundError:
-    raise InputError("executor.name: ray is not installed. Install lightning-ga with its `ray` extra.") from None
+    _advice = "Install lightning-ga with its `ray` extra."
+    if sys.version_info >= (3, 15):
+        _advice = f"Ray has no build for Python 3.15 yet, so use 3.14. {_advice}"
+    raise InputError(f"executor.name: ray is not installed. {_advice}") from None
 
 
 class _Host:
     """The actor."""
 
     def __init__(self, folder: str) -> None:
-        from lightning_ga.session import Session
+        from lightning_ga.worker.worker import Worker
 
         # On a shared file system, relative paths then mean what they mean to the driver.
         sys.path[:] = [os.path.abspath(each) for each in sys.path]  # noqa: PTH100 (links stay as they are)
         with suppress(OSError):
             os.chdir(folder)
-        self._session = Session()
+        self._worker = Worker()
 
     def call(self, request: bytes) -> tuple[Any, ...]:
         try:
             method, args, reports = cloudpickle.loads(request)
-            return "value", getattr(self._session, method)(*args, *[lambda steps: None] * reports)
+            return "value", getattr(self._worker, method)(*args, *[lambda steps: None] * reports)
         except Exception as error:
             return "error", portable(error), traceback.format_exc()
 
@@ -57,7 +61,7 @@ class _Actor:
 
     def call(self, method: str, *args: Any, progress: Callable[[Any], None] | None = None) -> Any:
         """Ray passes a large request or reply, such as weights, through its object store."""
-        pending = self._handle.call.remote(cloudpickle.dumps((method, args, progress is not None)))
+        pending = self._handle.call.remote(wire.pickled((method, args, progress is not None)))
         try:
             while not ray.wait([pending], timeout=0.2)[0]:
                 if self._killed:
@@ -128,7 +132,7 @@ class Cluster:
     def device(self, place: int) -> int:
         return 0  # Ray shows each actor its own GPU alone.
 
-    def room(self, first: _Actor, problem: Problem, survey: Survey) -> int:
+    def room(self, first: _Actor, config: WorkerConfig, info: ModelInfo) -> int:
         return self.workers
 
     def close(self) -> None:

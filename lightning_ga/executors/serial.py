@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from lightning_ga.core.records import Weights
-from lightning_ga.core.work import Job, Outcome, Problem, Survey
+from lightning_ga.core.work import Job, ModelInfo, Outcome, WorkerConfig
 from lightning_ga.executors.base import StepReport, TimeLeft
 from lightning_ga.executors.schedule import plan
-from lightning_ga.session import Session
+from lightning_ga.worker.worker import Worker
 
 
 class SerialExecutor:
@@ -14,22 +14,22 @@ class SerialExecutor:
 
     def __init__(self, device: int) -> None:
         self._device = device
-        self._session = Session()
+        self._worker = Worker()
 
-    def open(self, problem: Problem) -> Survey:
-        self._problem, self._survey = problem, self._session.open(problem, self._device, None)
-        return self._survey
+    def open(self, config: WorkerConfig) -> ModelInfo:
+        self._config, self._info = config, self._worker.open(config, self._device, None)
+        return self._info
 
     def fresh(self, seed: int) -> Weights:
-        return self._session.fresh(seed)
+        return self._worker.fresh(seed)
 
     def run(
         self, jobs: Sequence[Job], wanted: Collection[int], time_left: TimeLeft, report: StepReport
     ) -> Iterator[Outcome]:
-        schedule = plan(jobs, wanted, self._problem, self._survey, self.workers, report)
+        schedule = plan(jobs, wanted, self._config, self._info, self.workers, report)
         while task := schedule.take(time_left()):
             arguments = (*task.args, task.progress) if task.progress else task.args
-            yield from schedule.finish(task, getattr(self._session, task.method)(*arguments))
+            yield from schedule.finish(task, getattr(self._worker, task.method)(*arguments))
 
     def close(self) -> None:
-        self._session.close()
+        self._worker.close()

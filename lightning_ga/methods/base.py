@@ -7,9 +7,9 @@ from typing import Any, Protocol, runtime_checkable
 from numpy.random import Generator
 
 from lightning_ga.core.budget import Budget
+from lightning_ga.core.layers import Layer
 from lightning_ga.core.records import Candidate, Individual, Population, Weights
 from lightning_ga.core.settings import Fitness
-from lightning_ga.networks.layers import Layer
 
 PILOT_STEPS = 100
 """Enough to time a step."""

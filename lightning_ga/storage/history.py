@@ -12,7 +12,7 @@ from lightning_ga.storage.files import writing
 
 
 @dataclass(frozen=True)
-class Entry:
+class HistoryEntry:
     generation: int
     individuals: tuple[Record, ...]
     """Those evaluated since the last entry."""
@@ -33,7 +33,7 @@ class History:
     def __init__(self, path: Path) -> None:
         self._path = path
 
-    def read(self, start: int = 0) -> Iterator[tuple[Entry, int]]:
+    def read(self, start: int = 0) -> Iterator[tuple[HistoryEntry, int]]:
         """The entries from byte `start` on, each with the byte where it ends."""
         if not self._path.exists():
             return
@@ -47,12 +47,12 @@ class History:
                     fields = json.loads(line)
                     fields["individuals"] = tuple(Record(**each) for each in fields["individuals"])
                     fields["members"] = fields["members"] and tuple(fields["members"])
-                    entry = Entry(**fields)
+                    entry = HistoryEntry(**fields)
                 except ValueError, TypeError, KeyError:
                     raise InputError(f"{self._path} is damaged before byte {start}.") from None
                 yield entry, start
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[HistoryEntry]:
         return [entry for entry, _ in self.read()]
 
     def size(self) -> int:
@@ -63,7 +63,7 @@ class History:
         if self.size() > size:
             os.truncate(self._path, size)
 
-    def append(self, *entries: Entry) -> int:
+    def append(self, *entries: HistoryEntry) -> int:
         """Add entries, and return the new size."""
         with writing(self._path), self._path.open("ab") as file:
             file.writelines(json.dumps(each, default=vars).encode() + b"\n" for each in entries)

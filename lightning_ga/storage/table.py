@@ -26,7 +26,7 @@ def columns(rows: Iterable[dict[str, Any]]) -> list[str]:
     return [*FIXED_COLUMNS, *sorted({key for each in rows for key in each} - set(FIXED_COLUMNS))]
 
 
-class Table:
+class IndividualsTable:
     def __init__(self, path: Path, all_records: Callable[[], Sequence[Record]]) -> None:
         self._path, self._all_records = path, all_records
         self._columns: list[str] = []

@@ -7,7 +7,7 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import RunTag
 
-from lightning_ga.storage.comparison import ComparisonFolder
+from lightning_ga.comparing.folder import ComparisonFolder
 from lightning_ga.tracking.entities import (
     LONGEST_VALUE,
     NOTE_TAG,

@@ -13,7 +13,7 @@ from lightning_ga.core.nested import flatten
 from lightning_ga.core.records import Record
 from lightning_ga.core.summary import MEASURES, curves
 from lightning_ga.storage.folder import RunFolder
-from lightning_ga.storage.history import Entry
+from lightning_ga.storage.history import HistoryEntry
 from lightning_ga.tracking.comparison_run import write_comparison
 from lightning_ga.tracking.entities import NOTE_TAG, as_metrics, as_params, create_store, experiment_id, own_run
 from lightning_ga.tracking.pages import Pages, runs_view
@@ -31,7 +31,10 @@ class Mirror:
         manifest = self._folder.manifest()
         self._client = client = MlflowClient(uri)
         # Individuals have an experiment of their own, or they would push earlier runs off the first page.
-        home, nursery = experiment_id(client, experiment), experiment_id(client, f"{experiment} individuals")
+        home, individuals_experiment = (
+            experiment_id(client, experiment),
+            experiment_id(client, f"{experiment} individuals"),
+        )
         first = next(self._folder.history.read(), None)  # The run may have begun long before its delivery.
         started = int((first[0].timestamp - first[0].seconds) * 1000) if first else None
         run = own_run(client, home, manifest["uid"], path, manifest["name"], started)
@@ -41,14 +44,14 @@ class Mirror:
         self._evaluated = int(run.data.metrics.get("individuals", 0))
         self._ids: dict[int, str] = {}
         self._whole: dict[int, float] = {}  # The individuals that are fully logged, and their last generation.
-        for child in self._children(nursery):
+        for child in self._children(individuals_experiment):
             id = int(child.data.tags["individual"])
             self._ids[id] = child.info.run_id
             if child.info.status != "RUNNING":
                 self._whole[id] = child.data.metrics.get("last_generation", -1)
-        self._pages = Pages(home, self._run_id, manifest["name"], nursery, self._ids)
+        self._pages = Pages(home, self._run_id, manifest["name"], individuals_experiment, self._ids)
         client.set_experiment_tag(home, *runs_view())
-        client.set_experiment_tag(nursery, *self._pages.individuals_view())
+        client.set_experiment_tag(individuals_experiment, *self._pages.individuals_view())
         self._records: dict[int, Record] = {}
         self._backlog: deque[Iterator[None]] = deque()
         self._read_to = 0
@@ -80,10 +83,10 @@ class Mirror:
             self._backlog.append(self._log_entry(entry))
             self._last_saved = int(entry.timestamp * 1000)
 
-    def _children(self, nursery: str) -> Iterator[Run]:
+    def _children(self, individuals_experiment: str) -> Iterator[Run]:
         search, token = f"tags.mlflow.parentRunId = '{self._run_id}'", None
         while True:
-            page = self._client.search_runs([nursery], search, ViewType.ALL, page_token=token)
+            page = self._client.search_runs([individuals_experiment], search, ViewType.ALL, page_token=token)
             yield from page
             if not (token := page.token):
                 return
@@ -100,7 +103,7 @@ class Mirror:
             ],
         )
 
-    def _log_entry(self, entry: Entry) -> Iterator[None]:
+    def _log_entry(self, entry: HistoryEntry) -> Iterator[None]:
         """Log one entry, pausing after each individual."""
         self._records |= {each.id: each for each in entry.individuals}
         now = int(entry.timestamp * 1000)
@@ -149,7 +152,9 @@ class Mirror:
             }
             name = f"#{record.id} g{record.generation} {self._pages.name}"  # The table cuts names short.
             started = now - int(record.seconds * 1000)
-            self._ids[record.id] = self._client.create_run(self._pages.nursery, started, tags, name).info.run_id
+            self._ids[record.id] = self._client.create_run(
+                self._pages.individuals_experiment, started, tags, name
+            ).info.run_id
         run_id = self._ids[record.id]
         lineage = {key: getattr(record, key) for key in ("parent_a", "parent_b", "operators", "status")}
         own = {"generation": record.generation, "steps": record.steps, "seconds": record.seconds}

@@ -43,7 +43,7 @@ class Pages:
     experiment: str
     run: str
     name: str
-    nursery: str
+    individuals_experiment: str
     """The experiment that holds the individuals."""
     individuals: Mapping[int, str]
     """Each individual's MLflow run id."""
@@ -55,7 +55,7 @@ class Pages:
     def of_run(self, best: int, generations: int) -> str:
         living = self._children + " and metrics.generation <= {0} and metrics.last_generation >= {0}"
         populations = (
-            f"[{each}]({_link(f'{self.nursery}/runs', searchFilter=living.format(each))})"
+            f"[{each}]({_link(f'{self.individuals_experiment}/runs', searchFilter=living.format(each))})"
             for each in range(max(0, generations - _GENERATIONS_LINKED), generations)
         )
         return f"**{self._all}** · best: {self._individual(best)} · population of generation {' '.join(populations)}"
@@ -71,9 +71,9 @@ class Pages:
 
     @property
     def _all(self) -> str:
-        return f"[All individuals]({_link(f'{self.nursery}/runs', viewStateShareKey=self.run)})"
+        return f"[All individuals]({_link(f'{self.individuals_experiment}/runs', viewStateShareKey=self.run)})"
 
     def _individual(self, id: int) -> str:
         if id not in self.individuals:
             return f"individual {id}"
-        return f"[individual {id}]({_link(f'{self.nursery}/runs/{self.individuals.get(id)}')})"
+        return f"[individual {id}]({_link(f'{self.individuals_experiment}/runs/{self.individuals.get(id)}')})"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_ga.core.callbacks import Callback, Plan
-from lightning_ga.core.child import Child, WorkerLost, obtain
+from lightning_ga.core.process import Subprocess, WorkerLost, obtain
 from lightning_ga.core.records import Generation
 from lightning_ga.core.secrets import redact
 from lightning_ga.storage.folder import RunFolder
@@ -27,7 +27,7 @@ _PATIENCE, _LOCAL_PATIENCE, _HURRIED_PATIENCE = 10.0, 120.0, 4.0
 _SLOWEST_UPLOAD = 2**20
 
 
-def start_mirror() -> Child:
+def start_mirror() -> Subprocess:
     return obtain("lightning_ga.tracking.mirror.Mirror", _ENVIRONMENT)
 
 

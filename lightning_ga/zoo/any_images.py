@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from lightning_ga.core.batches import LABEL_KEYS, label_key, length
 from lightning_ga.core.errors import InputError, suggest
-from lightning_ga.networks.blocks import Shape
+from lightning_ga.core.shapes import Shape
 from lightning_ga.zoo.classifier import Classifier
 
 _RATES = {"sgd": 0.01, "nesterov": 0.01, "adagrad": 0.01, "rmsprop": 0.001, "adam": 0.002}

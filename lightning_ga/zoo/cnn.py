@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.lr_scheduler import ExponentialLR, StepLR
 
-from lightning_ga.networks.blocks import halved
+from lightning_ga.core.shapes import halved
 from lightning_ga.zoo.any_images import BatchNorm, ImageClassifier, chosen, pooled, require
 
 

@@ -4,7 +4,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lightning_ga.core.work import Job, Score, Trained
+from lightning_ga.core.work import Job, Outcome, Score
 from lightning_ga.executors.schedule import OneByOne
 
 
@@ -16,13 +16,15 @@ def simulate(phis, passes, workers, deadline=math.inf):
         while len(running) < workers and (task := schedule.take(deadline - now)):
             phi = task.job.phi
             result = (
-                Trained({"w": 0}, {}, phi, phi) if task.method == "train" else Score(0.0, seconds=passes[task.args[1]])
+                Outcome(task.job.id, {"w": 0}, {}, phi, phi)
+                if task.method == "train"
+                else Score(0.0, seconds=passes[task.args[1]])
             )
             heapq.heappush(running, (now + result.seconds, id(task), task, result))
         if not running:
             return now, sorted(done)
         now, _, task, result = heapq.heappop(running)
-        done += [each.job.id for each in schedule.finish(task, result)]
+        done += [each.id for each in schedule.finish(task, result)]
 
 
 def test_seven_children_on_two_workers_take_three_and_a_half_turns_and_not_four():

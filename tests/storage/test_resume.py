@@ -8,7 +8,7 @@ import torch
 
 import lightning_ga
 from lightning_ga import InputError
-from lightning_ga.comparing import resume_comparison
+from lightning_ga.comparing.running import resume_comparison
 from tests import modules as m
 from tests.support import ROOT, evolve, results
 

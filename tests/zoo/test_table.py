@@ -109,8 +109,8 @@ def test_without_a_seed_the_splits_keep_the_files_order():
 
 def test_rows_without_a_target_are_left_out_with_a_note():
     assert sum(len(each[1]) for each in tensors(table(CLEAN + "1,2,red,3,\n"))) == 80
-    survey = lightning_ga.check("NeuronGraph", zoo.Table("table.csv", "kind"), **small())
-    assert any("left out 1 rows with no kind, from line 82" in each for each in survey.notices)
+    info = lightning_ga.check("NeuronGraph", zoo.Table("table.csv", "kind"), **small())
+    assert any("left out 1 rows with no kind, from line 82" in each for each in info.notices)
 
 
 @pytest.mark.parametrize(("target", "drop"), [("kind", "price"), ("price", "kind")])

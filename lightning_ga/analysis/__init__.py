@@ -1,1 +1,0 @@
-"""Tables, plots and the report. They read run folders and nothing else."""

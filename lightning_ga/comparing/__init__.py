@@ -1,0 +1,1 @@
+"""Compares configs over several seeds at one budget."""

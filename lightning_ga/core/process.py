@@ -1,0 +1,210 @@
+"""An object that lives in a process of its own, which dies with this one.
+
+`multiprocessing` does not serve: it runs the user's script again unless that has a main guard, and its
+children get the terminal's Ctrl-C while they are still importing.
+"""
+
+import contextlib
+import gc
+import importlib
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import IO, Any
+
+import cloudpickle
+
+from lightning_ga.core import wire
+from lightning_ga.core.errors import WorkerTraceback
+
+_START = (
+    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
+    "from lightning_ga.core.process import serve; serve(sys.argv[1])"
+)
+
+
+class WorkerLost(Exception):
+    """A process ended before it answered."""
+
+    def __init__(self, how: str, out_of_memory: bool = False) -> None:
+        super().__init__(how)
+        self.advice = (
+            "The system does that when memory runs out: lower executor.workers, executor.cache_mb or the batch size."
+            if out_of_memory
+            else "Set executor.name to serial to debug it."
+        )
+
+
+class Subprocess:
+    """Starts a process that makes an instance of `class_path`, and calls that instance's methods."""
+
+    def __init__(self, class_path: str, environment: Mapping[str, str]) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START, class_path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, **environment},
+            start_new_session=True,
+        )
+        assert self._process.stdin
+        assert self._process.stdout
+        self._requests, self._replies = self._process.stdin, self._process.stdout
+        self._started = False
+        self.kind = class_path, dict(environment)
+        _widen(self._requests)
+        _widen(self._replies)
+        pickle.dump(sys.path, self._requests)
+        self._requests.flush()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def call(self, method: str, *args: Any, progress: Callable[[Any], None] | None = None) -> Any:
+        """Call a method and wait. With `progress`, the method gets a function that calls it, as last argument."""
+        request = wire.dumps((method, args, progress is not None))
+        try:
+            if not self._started:
+                self._started, _ = wire.receive(self._replies)
+            wire.send(self._requests, None, request)
+            del request
+            while (reply := wire.receive(self._replies))[0][0] == "progress":
+                assert progress
+                progress(reply[0][1])
+        except EOFError, OSError, ValueError, pickle.UnpicklingError:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+            self.kill()
+            status = self._process.returncode
+            how = f"killed by signal {-status}" if status < 0 else f"exited with status {status}"
+            raise WorkerLost(how, out_of_memory=status == -9) from None
+        (kind, text), parts = reply
+        if kind == "error":
+            raise wire.loads(parts) from WorkerTraceback(text)
+        return wire.loads(parts)
+
+    def release(self, farewell: str | None = None) -> None:
+        """Done with a process that is idle. If processes are being reused, it is kept, after a call of `farewell`."""
+        if (spares := _spares.get()) is not None and not self._requests.closed:
+            with contextlib.suppress(Exception):
+                if farewell:
+                    self.call(farewell)
+                spares.append(self)
+                return
+        self.kill()
+
+    def kill(self) -> None:
+        """End the process and whatever it started. Safe to repeat, and while a call is waiting."""
+        if not self._requests.closed:
+            _kill_group(self.pid)
+        self._process.wait()
+        for pipe in (self._requests, self._replies):
+            with contextlib.suppress(OSError):
+                pipe.close()
+
+
+_spares: ContextVar[list[Subprocess] | None] = ContextVar("spares", default=None)
+
+
+def obtain(class_path: str, environment: Mapping[str, str]) -> Subprocess:
+    spares = _spares.get() or []
+    for each in spares:
+        if each.kind == (class_path, environment):
+            spares.remove(each)
+            return each
+    return Subprocess(class_path, environment)
+
+
+@contextlib.contextmanager
+def reusing_processes() -> Iterator[None]:
+    """Within this block, one run's processes serve the next, which saves their imports."""
+    token = _spares.set(spares := list[Subprocess]())
+    try:
+        yield
+    finally:
+        _spares.reset(token)
+        for each in spares:
+            each.kill()
+
+
+def _widen(pipe: IO[bytes]) -> None:
+    """Weights pass several times as fast through a larger pipe. Linux limits how many a user may have."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
+
+
+def _kill_group(pid: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        if sys.platform == "win32":
+            os.kill(pid, signal.SIGTERM)
+        else:
+            os.killpg(pid, signal.SIGKILL)
+
+
+def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
+    """Keep stdin and stdout for messages. What the user's code prints goes to stderr."""
+    requests, replies, nothing = os.dup(0), os.dup(1), os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    if sys.platform != "win32":
+        # A forked loader worker that held the pipes open would hide this process's death.
+        os.register_at_fork(after_in_child=lambda: [os.dup2(nothing, each) for each in (requests, replies)])
+    return os.fdopen(requests, "rb"), os.fdopen(replies, "wb")
+
+
+def _listen(requests: IO[bytes], inbox: queue.SimpleQueue[wire.Parts]) -> None:
+    try:
+        while True:
+            inbox.put(wire.receive(requests)[1])
+    finally:
+        _kill_group(os.getpid())  # The pipe closed: the parent is gone.
+
+
+def portable(error: Exception) -> bytes:
+    try:
+        pickle.loads(data := cloudpickle.dumps(error))
+    except Exception:  # Many exceptions cannot be rebuilt from their arguments.
+        return pickle.dumps(RuntimeError(f"{type(error).__name__}: {error}"))
+    return bytes(data)
+
+
+def serve(class_path: str) -> None:
+    """The child's main function."""
+    requests, replies = _take_standard_streams()
+    inbox: queue.SimpleQueue[wire.Parts] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
+    try:
+        wire.send(replies, True)
+        gc.disable()  # Imports make millions of objects and no garbage.
+        module, _, name = class_path.rpartition(".")
+        served = getattr(importlib.import_module(module), name)()
+        gc.freeze()
+        gc.enable()
+        while True:
+            wire.send(replies, *_answer(served, inbox.get(), replies))
+    except BaseException as error:
+        if not isinstance(error, BrokenPipeError | SystemExit):
+            traceback.print_exc()
+        os._exit(1)  # A normal exit would wait for the listening thread's lock on the pipe.
+
+
+def _answer(served: Any, request: wire.Parts, replies: IO[bytes]) -> tuple[tuple[str, str], wire.Parts]:
+    try:
+        method, args, reports = wire.loads(request)
+        del request
+        if reports:
+            args = (*args, lambda value: wire.send(replies, ("progress", value)))
+        return ("value", ""), wire.dumps(getattr(served, method)(*args))
+    except Exception as error:
+        return ("error", traceback.format_exc()), [portable(error)]

@@ -1,0 +1,1 @@
+"""A run from start to end: the driver, the population manager, the budget and the checkpoints."""

@@ -1,0 +1,142 @@
+"""Assembles a run from its config, and sees it to its end, whichever end that is."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from lightning_ga.config import yaml_text
+from lightning_ga.config.schema import Config
+from lightning_ga.core.callbacks import Callback, Plan
+from lightning_ga.core.errors import InputError, RunError
+from lightning_ga.core.records import GENES_KEY, genes_of
+from lightning_ga.core.secrets import redact, without_user_info
+from lightning_ga.core.signals import Signals
+from lightning_ga.engine.checkpointer import Checkpointer
+from lightning_ga.engine.manager import PopulationManager
+from lightning_ga.executors import choice
+from lightning_ga.reporting.report import write_report
+from lightning_ga.storage.checkpoint import State
+from lightning_ga.storage.files import write_text
+from lightning_ga.storage.folder import RunFolder
+from lightning_ga.tracking import artifacts
+from lightning_ga.tracking.store import choose_experiment, choose_uri
+from lightning_ga.tracking.tracker import Tracker
+
+Notify = Callable[[str], None]
+
+
+def start_tracker(config: Config, folder: RunFolder, notify: Notify) -> Tracker:
+    uri = choose_uri(config.tracking.uri, folder.manifest().get("tracking_uri"))
+    experiment = choose_experiment(config.tracking.experiment, folder.manifest().get("experiment"))
+    folder.update_manifest(tracking_uri=redact(without_user_info(uri)), experiment=experiment)
+    return Tracker(folder, uri, experiment, redact(config.as_plain()), notify)
+
+
+def finish_tracking(
+    tracker: Tracker, config: Config, folder: RunFolder, stop_reason: str | None, signals: Signals
+) -> bool:
+    with ExitStack() as stack:
+        files: list[Path] = []
+        with suppress(OSError, RunError):  # On a full disk, MLflow can still be told how the run ended.
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            files = artifacts.gather(folder, redact(config.as_plain()), scratch)
+        return tracker.finish(stop_reason, files, lambda: signals.received) and bool(files)
+
+
+class Driver:
+    """Runs `config` in `folder`, whose lock the caller holds, from its last checkpoint if it has one."""
+
+    def __init__(self, config: Config, folder: RunFolder, callbacks: Sequence[Callback], signals: Signals) -> None:
+        self._config, self._folder, self._signals = config, folder, signals
+        self._callbacks = [*callbacks, *config.build_callbacks()]
+        self._tracker: Tracker | None = None
+
+    def run(self, accept: Callable[[], None] = lambda: None) -> None:
+        """`accept` is called once everything has been checked, before anything in the folder changes."""
+        config = self._config
+        method = config.build_method()
+        with ExitStack() as stack:
+            executor, worker_config = choice.start(config.executor, config.worker_config(), method.width, self._notify)
+            stack.enter_context(closing(executor))
+            if config.tracking.enabled:
+                self._tracker = stack.enter_context(closing(start_tracker(config, self._folder, self._notify)))
+                self._callbacks.append(self._tracker)
+            # A GPU would wait for the disk. A user's callback may expect each generation to be in the folder.
+            in_background = worker_config.trainer.accelerator != "cpu" and not config.callbacks
+            self._checkpointer = Checkpointer(
+                self._folder, lambda: self._tracker.run_id if self._tracker else None, in_background
+            )
+            state = self._checkpointer.restore(self._notify)
+            info = executor.open(worker_config)
+            for what, before in state.signature.items():
+                if info.signature.get(what) != before:
+                    raise InputError(
+                        f"The code or data has changed since this run began: {what} differ. Start a new run."
+                    )
+            state.signature, state.scoring_work = info.signature, info.scoring_work
+            if config.stop.error is not None and not info.classifier:
+                raise InputError(
+                    "stop.error: the classification error does not apply to this model and data. Set it to null."
+                )
+            for notice in info.notices:
+                self._notify(notice)
+            manager = PopulationManager(
+                state, method, info, executor, self._checkpointer, self._callbacks, self._signals,
+                seed=config.seed, fitness=config.fitness, stop=config.stop,
+            )  # fmt: skip
+            stacks = f", stacks of up to {worker_config.stack}" if info.stacking else ""
+            stacks += ", replayed steps" if info.replaying else ""
+            workers = f"workers: {executor.workers}, threads each: {worker_config.threads}"
+            hardware = f"{worker_config.trainer.accelerator} ({workers}{stacks})"
+            plan = Plan(
+                self._folder.path,
+                config.model.name,
+                config.method.name,
+                config.fitness,
+                config.stop,
+                hardware,
+                state.generation,
+            )
+            reason = "failed"
+            try:
+                accept()
+                self._checkpointer.begin(state, info.layers)
+                for each in self._callbacks:
+                    each.on_start(plan)
+                reason = manager.run()
+            except BaseException as error:
+                if self._signals.received or isinstance(error, KeyboardInterrupt):
+                    reason = "interrupted"
+                raise
+            finally:
+                with self._signals.held():
+                    executor.close()
+                    self._end(state, reason)
+
+    def _end(self, state: State, reason: str) -> None:
+        folder, checkpointer, tracker = self._folder, self._checkpointer, self._tracker
+        # After a failure, the first error is the one to report, and MLflow can still be told.
+        with suppress(RunError) if reason == "failed" else ExitStack():
+            checkpointer.publish(state, reason)
+            self._write_best_config(state)
+            write_report(folder)
+        if tracker:
+            finish_tracking(tracker, self._config, folder, reason, self._signals)
+        with suppress(RunError) if reason == "failed" else ExitStack():
+            result = checkpointer.publish(state, reason)
+            for each in self._callbacks:
+                each.on_end(result)
+
+    def _write_best_config(self, state: State) -> None:
+        """The winner's architecture, as a model that any other method can train."""
+        config, needs = self._config, self._config.worker_config().needs
+        if needs.model and not needs.evaluator and state.best_checkpoint and config.model.class_path:
+            model = config.model.with_arguments(genes_of("model", state.best_checkpoint[GENES_KEY]), "model")
+            parts = {"model": model, "data": config.data}
+            plain = {key: each.model_dump() for key, each in parts.items() if each and each.class_path}
+            write_text(self._folder.best_config, yaml_text.dump(plain, compact=True))
+
+    def _notify(self, text: str) -> None:
+        for each in self._callbacks:
+            each.on_notice(text)

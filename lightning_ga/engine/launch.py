@@ -1,0 +1,51 @@
+"""Starts a checked config in a new folder, or goes on in an old one."""
+
+import itertools
+import time
+from pathlib import Path
+
+from lightning_ga.config import identity, yaml_text
+from lightning_ga.config.schema import Config
+from lightning_ga.core.callbacks import Callback
+from lightning_ga.core.errors import InputError
+from lightning_ga.core.secrets import redact
+from lightning_ga.core.signals import Signals
+from lightning_ga.engine.driver import Driver
+from lightning_ga.executors import choice
+from lightning_ga.storage.files import write_text
+from lightning_ga.storage.folder import RunFolder
+
+
+def begin(config: Config, folder: RunFolder, keep_folder: bool, view: Callback, signals: Signals) -> None:
+    config = settled(config)
+    plain = config.as_plain()
+    with folder.created(yaml_text.dump(plain), keep_folder, name=folder.path.name, settings=redact(plain)):
+        Driver(config, folder, [view], signals).run()
+
+
+def go_on(config: Config, folder: RunFolder, view: Callback, signals: Signals) -> None:
+    """The caller holds the folder's lock."""
+    config = settled(config)
+    plain = config.as_plain()
+    identity.require_same(folder.manifest()["settings"], redact(plain))
+    Driver(config, folder, [view], signals).run(lambda: write_text(folder.config, yaml_text.dump(plain), durable=True))
+
+
+def settled(config: Config) -> Config:
+    executor = choice.settle(config.executor, config.trainer, config.build_method().width)
+    return config.model_copy(update={"executor": executor})
+
+
+def new_folder(name: str) -> Path:
+    """A folder that no other process can have chosen too."""
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    for number in itertools.count(1):
+        path = Path("mlruns") / (stem if number == 1 else f"{stem}-{number}")
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise InputError(f"Cannot make {path}: {error.strerror}. Choose a folder with --out.") from None
+        break
+    return path

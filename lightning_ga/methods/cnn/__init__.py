@@ -1,0 +1,1 @@
+"""Methods that evolve convolutional architectures: CGP-CNN and CoDeepNEAT."""

@@ -1,0 +1,61 @@
+"""The drawing of a winner that is a graph of blocks, from the top down."""
+
+from collections import Counter
+
+from matplotlib.axes import Axes
+
+from lightning_ga.methods.cnn.blocks import MERGES, Architecture
+from lightning_ga.reporting.canvas import DARK, new_axes
+from lightning_ga.reporting.history import RunHistory
+
+_FILLS = {"conv": "#cfe0f5", "res": "#9fc2ec", **dict.fromkeys(MERGES, "#f8d9cc")}
+_INCHES_A_ROW = 0.42
+
+
+def draw(run: RunHistory) -> Axes | None:
+    if "architecture" not in run.line[-1].details or "blocks" not in run.best_checkpoint.get("hyper_parameters", {}):
+        return None
+    network = Architecture.of(run.best_checkpoint["hyper_parameters"])
+    reads = [[], *(each.inputs for each in network.blocks), [len(network.blocks)]]
+    labels = ["image", *(each.label.replace("_", " ") for each in network.blocks), "dense"]
+    sizes = [*("×".join(map(str, each)) for each in network.shapes), f"{network.classes} classes"]
+    fills = ["white", *(_FILLS.get(each.op, "#eceef2") for each in network.blocks), "white"]
+    rows: list[int] = []
+    for sources in reads:
+        rows.append(1 + max((rows[each] for each in sources), default=-1))
+    widths = Counter(rows)
+    places = [(rows[:node].count(row) - (widths[row] - 1) / 2, row) for node, row in enumerate(rows)]
+
+    title = f"The winner: {network.parameters:,} parameters, {network.multiplications:,} multiplications an image"
+    axes = new_axes(title, "", wide=True, height=0.9 + _INCHES_A_ROW * len(widths))
+    reach = max(4, *widths.values()) / 2
+    axes.set(xlim=(-reach, reach), ylim=(rows[-1] + 0.5, -0.5))
+    axes.axis("off")
+    boxes = [
+        axes.text(
+            *place,
+            f"{label}  →  {size}",
+            ha="center",
+            va="center",
+            fontsize=min(9, 18 / reach),
+            bbox={"boxstyle": "round", "facecolor": fill, "edgecolor": DARK, "linewidth": 0.6},
+        )
+        for place, label, size, fill in zip(places, labels, sizes, fills, strict=True)
+    ]
+    for node, sources in enumerate(reads):
+        for order, source in enumerate(sources):
+            skipped = rows[node] - rows[source] - 1
+            # An arrow that skips rows leaves and arrives sideways, around the boxes between.
+            is_left = places[source][0] + places[node][0] < 0
+            bend = (1 if is_left else -1) * (0.5 + 0.5 / skipped) if skipped else 0
+            start = (float(not is_left), 0.5) if skipped else (0.5 + 0.2 * sources[:order].count(source), 0.0)
+            arrow = {"arrowstyle": "-|>", "color": DARK, "linewidth": 0.8, "connectionstyle": f"arc3,rad={bend}"}
+            axes.annotate(
+                "",
+                (start[0], 0.5 if skipped else 1.0),
+                start,
+                xycoords=boxes[node],
+                textcoords=boxes[source],
+                arrowprops=arrow | {"shrinkA": 3, "shrinkB": 3},
+            )
+    return axes

@@ -1,0 +1,38 @@
+"""How far apart the networks of a population are."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from lightning_ga.core.layers import Layer
+from lightning_ga.core.records import Individual, Weights
+
+# Larger populations and tensors are sampled at even intervals.
+_MOST_NETWORKS, _MOST_ELEMENTS = 32, 20_000
+
+
+def diversity(members: Sequence[Individual], layers: Sequence[Layer]) -> float | None:
+    """0 for clones, and near 1 for strangers. Where structure evolves, the share of distinct wirings."""
+    if len(members) < 2:
+        return None
+    if not members[0].structure:
+        return _of_weights([each.weights for each in members], layers)
+    wirings = {
+        (repr(each.structure.get("hidden", each.structure)), np.asarray(each.weights.get("links", ())).tobytes())
+        for each in members
+    }
+    return (len(wirings) - 1) / (len(members) - 1)
+
+
+def _of_weights(networks: Sequence[Weights], layers: Sequence[Layer]) -> float | None:
+    """Their deviation from their mean, as a share of their size."""
+    sample = networks[:: math.ceil(len(networks) / _MOST_NETWORKS)]
+    spread = size = 0.0
+    for key in (key for layer in layers for key in layer.owners if "running_" not in key):
+        stride = math.ceil(sample[0][key].numel() / _MOST_ELEMENTS)
+        values = torch.stack([each[key].flatten()[::stride] for each in sample]).double().numpy()
+        spread += stride * float(values.var(0, ddof=1).sum())
+        size += stride * float((values**2).mean(0).sum())
+    return math.sqrt(spread / size) if size else None

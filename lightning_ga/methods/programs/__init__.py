@@ -1,0 +1,1 @@
+"""The method whose layers are cooperating genetic programs."""

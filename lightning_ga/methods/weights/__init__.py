@@ -1,0 +1,1 @@
+"""Methods that evolve the weights and settings of any module, and the single-network controls."""

@@ -1,0 +1,53 @@
+"""One network, trained well: momentum, a cosine schedule over the whole budget, and averaged weights.
+
+It is the control that a population has to beat. The run is cut into rounds only so that it can be scored and saved:
+training goes on from each round's last step and optimizer, and the individual is the average of the round's weights.
+"""
+
+from dataclasses import replace
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from lightning_ga.core.base_config import BaseConfig, Count, Rate
+from lightning_ga.core.errors import InputError
+from lightning_ga.core.records import Candidate, Population, Tuning
+from lightning_ga.core.work import MethodRequirements
+from lightning_ga.methods.base import PILOT_STEPS, Context
+
+
+class Strong(BaseConfig):
+    name: Literal["strong"] = "strong"
+    rounds: Count = 10
+    momentum: Annotated[Rate, Field(lt=1)] = 0.9
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    @property
+    def needs(self) -> MethodRequirements:
+        return MethodRequirements(schedule="replaced")
+
+    def start(self, context: Context) -> Population:
+        if not context.budget.limits_steps:
+            raise InputError(
+                "method.name: `strong` plans its schedule, so it needs stop.steps, stop.work or stop.seconds."
+            )
+        return self._round(Candidate(0, operators=("init",)), Population((), {"rounds": 0}), context)
+
+    def advance(self, population: Population, context: Context) -> Population:
+        (last,) = population.members
+        going_on = Candidate(0, last.carry["weights"], (last.id,), ("copy",), carry=last.carry)
+        return self._round(going_on, population, context)
+
+    def _round(self, candidate: Candidate, before: Population, context: Context) -> Population:
+        done: int = before.memory["rounds"]
+        steps = context.budget.steps_left(self.rounds - done)
+        # A budget in seconds takes a pilot, to learn how many steps it holds.
+        phi, reached = (PILOT_STEPS, done) if steps is None else (max(1, steps // (self.rounds - done)), done + 1)
+        span = done / self.rounds, reached / self.rounds
+        tuning = Tuning(inherit="optimizer", cosine=span, momentum=self.momentum, average=1.0)
+        (trained,) = context.evaluate([replace(candidate, phi=phi, tuning=tuning)])
+        members = before.members if trained.diverged and before.members else (trained,)
+        return Population(members, {"rounds": reached}, final=reached == self.rounds)

@@ -1,0 +1,231 @@
+"""K. Pawełczyk, M. Kawulok and J. Nalepa, "Genetically-Trained Deep Neural Networks", GECCO 2018 Companion.
+
+`WeightGA` has the paper's defaults, and `Recommended` is the same GA with ours. docs/algorithm.md describes both.
+"""
+
+import functools
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from lightning_ga.core.base_config import BaseConfig, Count, Number, Positive, Rate, Whole, key_errors
+from lightning_ga.core.errors import RunError
+from lightning_ga.core.records import Candidate, Individual, Inheritance, Population, Tuning, Weights, ranked
+from lightning_ga.core.settings import AnyCase, Auto
+from lightning_ga.core.work import MethodRequirements
+from lightning_ga.methods import selection as selections
+from lightning_ga.methods.base import Context
+from lightning_ga.methods.genes import GenePool, cross_genes, draw_genes, perturb_genes
+from lightning_ga.methods.naming import NameOrCode, find
+from lightning_ga.methods.selection import Pair, Selection
+from lightning_ga.methods.weights import crossover as crossovers
+from lightning_ga.methods.weights import mutation as mutations
+from lightning_ga.methods.weights.alignment import align
+from lightning_ga.methods.weights.crossover import Crossover
+from lightning_ga.methods.weights.mutation import Mutation, gaussian, temperature
+from lightning_ga.methods.weights.phi import PhiGene
+from lightning_ga.methods.weights.soup import greedy_soup
+
+Schedule = Annotated[Literal["module", "constant"], AnyCase]
+_PAPER_OMEGA = 0.8
+
+
+class WeightGA(BaseConfig):
+    name: Literal["weight_ga"] = "weight_ga"
+    population: Count = 10
+    elite: Whole = 3
+    founders: Count | None = None
+    shared_ancestor: bool = False
+    cull_above: Number | Auto | None = "auto"
+    selection: NameOrCode = None
+    crossover: NameOrCode = None
+    crossover_rate: Rate = 0.8
+    align: bool = False
+    mutation: NameOrCode = None
+    mutation_rate: Rate = 0.2
+    mutation_strength: Positive = 1.0
+    phi: PhiGene = PhiGene()
+    genes: GenePool = Field(default_factory=dict)
+    gene_mutation_rate: Rate = 1.0
+    inherit: Annotated[Inheritance, AnyCase] = "weights"
+    schedule: Schedule = "module"
+    average: Rate = 0.0
+    soup: Whole = 0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.elite >= self.population:
+            raise key_errors(
+                {"elite": f"{self.elite} leaves no room for children in a population of {self.population}."}
+            )
+        return self
+
+    @property
+    def width(self) -> int:
+        return self.population
+
+    @property
+    def needs(self) -> MethodRequirements:
+        self._operators()  # Report a wrong name before anything trains.
+        genes = {name: each.extremes for name, each in self.genes.items()}
+        if self.schedule == "constant":
+            return MethodRequirements(genes, self.align, "replaced")
+        return MethodRequirements(genes, self.align, "continued" if self.inherit == "schedule" else "restarted")
+
+    def start(self, context: Context) -> Population:
+        if not self.phi.max:
+            context.budget.require_a_limit_besides_steps()
+        count = max(self.founders or 0, self.population)
+        phis = [self.phi.draw(context.rng) for _ in range(count)]
+        if not self.phi.evolves:  # Extra founders cost no extra steps.
+            phis = [math.ceil(each * self.population / count) for each in phis]
+        founders = context.evaluate(
+            Candidate(phi, operators=("init",), genes=genes, tuning=self._tuning, shares_ancestor=self.shared_ancestor)
+            for phi, genes in zip(phis, draw_genes(self.genes, count, context.rng), strict=True)
+        )
+        costs = [each.cost for each in founders if not each.diverged] or [0.0]
+        memory = {"best_founder": min(costs), "median_founder": statistics.median(costs), "best": self._best(founders)}
+        return Population(tuple(ranked(founders)[: self.population] if self.founders else founders), memory)
+
+    def advance(self, population: Population, context: Context) -> Population:
+        selection, crossover, mutation = self._operators()
+        rng = context.rng
+        members = ranked(population.members)
+        elites = [each for each in members[: self.elite] if not each.diverged]
+        stand_ins = elites or members[:1]
+        others = [
+            stand_ins[rng.integers(len(stand_ins))] if self._is_culled(each, population, context) else each
+            for each in members[len(elites) :]
+        ]
+        pairs = list(selection(stand_ins, others, rng))
+        if len(pairs) != len(others):
+            raise RunError(f"method.selection returned {len(pairs)} pairs where {len(others)} are needed.")
+        # A generator, so that only the manager holds the untrained weights.
+        children = context.evaluate(
+            self._mutate(
+                self._mate(pair, crossover, context), self._heated(mutation, pair, population, context), context
+            )
+            for pair in pairs
+        )
+        if not elites and all(self._is_culled(each, population, context) for each in children):
+            children[-1] = members[0]  # Or a generation of bad luck would end the run.
+        best = self._best([*population.memory.get("best", ()), *children])
+        return Population((*elites, *children), {**population.memory, "best": best})
+
+    def conclude(self, population: Population, context: Context) -> None:
+        if best := population.memory.get("best"):
+            greedy_soup(best, context.layers, context.evaluate)
+
+    def _operators(self) -> tuple[Selection, Crossover, Mutation]:
+        """Built anew for each generation, so that none can keep state that the checkpoint lacks."""
+        return (
+            find(self.selection, selections.BY_NAME, "method.selection"),
+            find(self.crossover, crossovers.BY_NAME, "method.crossover"),
+            find(self.mutation, mutations.BY_NAME, "method.mutation"),
+        )
+
+    def _best(self, individuals: Sequence[Individual]) -> list[Individual]:
+        """The ingredients for the soup."""
+        by_id = {each.id: each for each in individuals if not each.diverged}
+        return [replace(each, carry={}) for each in ranked([*by_id.values()])[: self.soup]]
+
+    @property
+    def _tuning(self) -> Tuning:
+        return Tuning(self.inherit, (0.0, 0.0) if self.schedule == "constant" else None, average=self.average)
+
+    def _is_culled(self, individual: Individual, population: Population, context: Context) -> bool:
+        omega = self.cull_above
+        if omega == "auto" and not self.elite:  # Nothing else would keep a collapsed network out of the next average.
+            return individual.diverged or bool(individual.cost > population.memory["best_founder"])
+        if omega == "auto":  # The paper's ω is an error rate, and means nothing for another metric.
+            omega = _PAPER_OMEGA if context.fitness.is_error and self.phi.max else None
+        return individual.diverged or individual.cost > context.fitness.cost(omega)
+
+    def _mate(self, pair: Pair, crossover: Crossover, context: Context) -> Candidate:
+        rng = context.rng
+        a, b = pair if rng.random() < 0.5 else pair[::-1]
+        copy = Candidate(
+            a.phi if self.phi.evolves else self.phi.max,
+            _trained(a),
+            (a.id,),
+            ("copy",),
+            genes=a.genes,
+            tuning=self._tuning,
+            carry=a.carry,
+        )
+        if rng.random() >= self.crossover_rate:
+            return copy
+        aligned, order = align(_trained(a), _trained(b), context.layers)
+        weights, details = crossover(_trained(a), aligned, context.layers, rng)
+        details = {**details, "_order": order} if order else details
+        phi = copy.phi
+        if self.phi.evolves:
+            phi, cut = self.phi.cross(a.phi, b.phi, rng)
+            details = {**details, "phi_cut": cut}
+        fitter, other = ranked(pair)
+        return replace(
+            copy,
+            phi=phi,
+            weights=weights,
+            parents=(a.id, b.id),
+            operators=("crossover",),
+            details=details,
+            genes=cross_genes(fitter.genes, other.genes, rng),
+            tuning=replace(copy.tuning, refresh="share_b" in details),
+        )
+
+    def _heated(self, mutation: Any, pair: Pair, population: Population, context: Context) -> Any:
+        if mutation is not gaussian:
+            return mutation
+        fitness, target = context.fitness, context.budget.stop.target
+        ideal = fitness.cost(target if target is not None else float(fitness.mode == "max"))
+        heat = temperature(min(each.cost for each in pair), population.memory["median_founder"], ideal)
+        return functools.partial(gaussian, heat=self.mutation_strength * heat)
+
+    def _mutate(self, child: Candidate, mutation: Mutation, context: Context) -> Candidate:
+        rng = context.rng
+        if (genes := perturb_genes(self.genes, child.genes, self.gene_mutation_rate, rng)) != child.genes:
+            child = replace(child, operators=(*child.operators, "genes"), genes=genes)
+        if rng.random() >= self.mutation_rate:
+            return child
+        child = replace(child, operators=(*child.operators, "mutation"))
+        part = int(rng.integers(len(context.layers) + self.phi.evolves))
+        if part == len(context.layers):
+            phi, what = self.phi.mutate(child.phi, rng)
+            return replace(child, phi=phi, details={**child.details, "mutated": what})
+        assert child.weights is not None
+        weights, details = mutation(child.weights, context.layers[part], context.fresh, rng)
+        return replace(child, weights=weights, details={**child.details, **details})
+
+
+class Recommended(WeightGA):
+    name: Literal["recommended"] = "recommended"  # type: ignore[assignment]
+    population: Count = 2
+    elite: Whole = 0
+    founders: Count | None = 8
+    shared_ancestor: bool = True
+    selection: NameOrCode = "truncation"
+    crossover: NameOrCode = "average"
+    crossover_rate: Rate = 1.0
+    mutation_rate: Rate = 0.0
+    phi: PhiGene = PhiGene(min=1000, max=1000)
+    genes: GenePool = Field({"optimizer.lr_factor": {"log": [0.03, 10]}}, validate_default=True)
+    inherit: Annotated[Inheritance, AnyCase] = "optimizer"
+    schedule: Schedule = "constant"
+    average: Rate = 1.0
+    soup: Whole = 5
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        """Whoever names a mutation wants it to happen."""
+        names_one = isinstance(value, dict) and value.get("mutation") is not None
+        return {"mutation_rate": WeightGA().mutation_rate, **value} if names_one else value
+
+
+def _trained(individual: Individual) -> Weights:
+    """Training goes on from the last step. An average of the steps before it lags behind."""
+    return individual.carry.get("weights", individual.weights)  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""Methods that evolve the wiring of single neurons: NEAT, GNARL, EPNet and bit strings."""

@@ -1,1 +1,0 @@
-"""How a state dict divides into layers and units."""

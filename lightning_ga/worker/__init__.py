@@ -1,0 +1,1 @@
+"""Builds the user's module and data, and trains and scores jobs."""

@@ -1,0 +1,1 @@
+"""What the first worker finds out about the module before a run."""

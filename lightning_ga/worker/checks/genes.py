@@ -1,0 +1,45 @@
+"""Tries the extremes of every gene for two steps, so that a mistake shows before any real work is spent."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from lightning_ga.core.errors import InputError
+from lightning_ga.core.records import Weights
+from lightning_ga.core.seeds import derive
+from lightning_ga.core.work import Job
+from lightning_ga.worker import one_by_one
+
+if TYPE_CHECKING:
+    from lightning_ga.worker.worker import Worker
+
+_STEPS = 2
+
+
+def try_genes(worker: Worker, weights: Weights) -> list[str]:
+    """Raises InputError for a gene that cannot work, and returns notices about those that do nothing."""
+    config, notices = worker.config, []
+    for name, values in config.needs.genes.items():
+        results = []
+        for value in values:
+            try:
+                with worker.varied({name: value}) as varied:
+                    if name.startswith("model.") and _shapes(worker.initializer.fresh(0)) != _shapes(weights):
+                        raise InputError(f"{value!r} changes the shapes of the weights, so they cannot be inherited.")
+                    job = Job(0, derive(config.seed, "genes"), _STEPS, weights, 0, genes={name: value})
+                    results.append(one_by_one.train(varied, job).weights)
+            except InputError as error:
+                cause = str(error).removeprefix(f"method.genes.{name}: ").removeprefix("method.genes: ")
+                raise InputError(f"method.genes.{name}: {cause}") from None
+        if len(set(map(repr, values))) > 1 and all(_same(results[0], each) for each in results[1:]):
+            notices.append(f"The gene {name} made no difference in two trial steps. Does training use it?")
+    return notices
+
+
+def _shapes(weights: Weights) -> dict[str, Any]:
+    return {key: np.shape(each) for key, each in weights.items()}
+
+
+def _same(a: Weights, b: Weights) -> bool:
+    return a.keys() == b.keys() and all(torch.equal(each, b[key]) for key, each in a.items() if torch.is_tensor(each))

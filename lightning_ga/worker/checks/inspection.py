@@ -1,0 +1,199 @@
+"""Two trial steps and a trial scoring, which show how the module behaves before any real work is spent."""
+
+import copy
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.utilities import move_data_to_device
+
+from lightning_ga.core.batches import length, loss_of
+from lightning_ga.core.errors import InputError
+from lightning_ga.core.layers import Layer
+from lightning_ga.core.memory import size_in_bytes
+from lightning_ga.core.records import Weights, genes_of
+from lightning_ga.core.seeds import derive
+from lightning_ga.core.signatures import signature
+from lightning_ga.core.work import MethodRequirements, ModelInfo
+from lightning_ga.worker.checks.discovery import discover
+from lightning_ga.worker.checks.scoring import first_logged, is_classifier, try_scoring
+from lightning_ga.worker.checks.symmetry import with_symmetries
+from lightning_ga.worker.checks.tracing import trace_feeders, trace_sizes
+from lightning_ga.worker.data.loaders import Data, leaves
+from lightning_ga.worker.data.scoring_sets import examples_in
+from lightning_ga.worker.export import NotPlain, plain
+from lightning_ga.worker.factory import ModuleFactory, do_nothing, override
+from lightning_ga.worker.scoring.classification import LossWatch
+from lightning_ga.worker.scoring.scorer import Scorer
+from lightning_ga.worker.training.fine_tune import FineTuner, weights_of
+
+_TRIAL_STEPS = 2
+# Errors are counted in batches as large as keep the largest activation within this size.
+_SCORING_BYTES, _WIDEST = 24 * 2**20, 64
+_LARGER_ON_A_GPU = 8
+
+
+def inspect_model(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights) -> ModelInfo:
+    """Try the module as it is, then in the faster channels-last layout, which `Tensor.view` may not survive."""
+    found = _try(factory, data, tuner, weights)
+    has_images = any(isinstance(each, torch.Tensor) and each.dim() == 4 for each in weights.values())
+    if has_images and factory.config.trainer.accelerator == "cpu":
+        for factory.layout in ("channels_last", "channels_last_within"):
+            with suppress(Exception):
+                if (faster := _try(factory, data, tuner, weights)).classifier == found.classifier:
+                    return faster
+    return found
+
+
+@dataclass
+class _Seen:
+    """What the trial steps showed."""
+
+    module: LightningModule = field(init=False)
+    batch: Any = None
+    batches_per_epoch: int = 0
+    feeders: Mapping[str, str | None] = field(default_factory=dict)
+    sizes: Sequence[int] = ()
+    intervals: Sequence[str] = ()
+    """Those of the learning-rate schedulers."""
+    reads: list[str] = field(default_factory=list)
+    losses: LossWatch = field(default_factory=LossWatch)
+
+
+def _watch_steps(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights) -> _Seen:
+    config, seed = factory.config, derive(factory.config.seed, "survey")
+    feeds = data.training_feeds(seed, 0, _TRIAL_STEPS * config.trainer.accumulate_grad_batches)
+    seen = _Seen(batches_per_epoch=min(map(len, leaves(feeds))))
+    with ExitStack() as stack:
+
+        def watch(trainer: Trainer, module: LightningModule) -> None:
+            seen.feeders = stack.enter_context(trace_feeders(module))
+            seen.sizes = stack.enter_context(trace_sizes(module))
+            seen.intervals = [each.interval for each in trainer.lr_scheduler_configs]
+            stack.enter_context(seen.losses)
+
+        def keep(trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
+            if seen.batch is None:
+                seen.batch = move_data_to_device(batch, "cpu")
+
+        hook = factory.pl.callbacks.LambdaCallback(
+            setup=lambda trainer, *_, **__: _note_reads(trainer, seen.reads),
+            on_train_start=watch,
+            on_train_batch_start=keep,
+        )
+        fit = tuner.fit(weights, _TRIAL_STEPS, seed, feeds, hooks=[hook])
+    if not fit.steps:
+        raise InputError("model: Trainer.fit took no step. Is the training loader empty?")
+    seen.module = fit.module
+    return seen
+
+
+def _schedule_notices(seen: _Seen, needs: MethodRequirements) -> Iterator[str]:
+    if seen.intervals and needs.schedule == "replaced":
+        yield "This method sets the learning rate itself, and takes only the peak of the module's schedule."
+    if "epoch" in seen.intervals and needs.schedule == "restarted":
+        yield (
+            f"The learning-rate scheduler steps once an epoch ({seen.batches_per_epoch:,} batches) and starts "
+            'afresh in each fine-tune, so a shorter one never moves it. Use interval "step" to schedule within φ.'
+        )
+
+
+def _try(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights) -> ModelInfo:
+    config, seen = factory.config, _watch_steps(factory, data, tuner, weights)
+    module, reads_phi = seen.module, bool(seen.reads)
+    optimised = [
+        each for optimizer in module.trainer.optimizers for group in optimizer.param_groups for each in group["params"]
+    ]
+    # Without configure_optimizers, Lightning's placeholder hides whatever optimizer the module made itself.
+    trained = [each for each in optimised or module.parameters() if each.requires_grad]
+    layers = discover(module, trained, seen.feeders, config.layers)
+    evolving = {key for layer in layers for key in layer.owners}
+    try:
+        plain(dict(weights))
+    except NotPlain as error:
+        raise InputError(
+            f"model: its state dict holds a {error}, which cannot be saved without pickling code."
+        ) from None
+
+    notices = data.notices
+    after = weights_of(module)
+    if all(torch.equal(after[key], weights[key]) for key in evolving):
+        notices.append("Two trial steps changed no weight. Is the learning rate 0 at the start of a fine-tune?")
+    batches = {split: [length(each) for each in leaves(loaders)] for split, loaders in data.loaders.items()}
+    notices += _schedule_notices(seen, config.needs)
+    activation_bytes = max([1, *seen.sizes])
+    # Where structure evolves, this module only stands in for those to come, which may be far larger.
+    room = _LARGER_ON_A_GPU if config.trainer.accelerator == "cuda" else 1
+    eval_batch_multiplier = (
+        1 if config.needs.model else max(1, min(room * _WIDEST, room * _SCORING_BYTES // activation_bytes))
+    )
+
+    def scorer_for(classifier: bool, logs_fitness: bool = True) -> Scorer:
+        return Scorer(factory, data, tuner.optimizers, classifier, eval_batch_multiplier, logs_fitness)
+
+    logs_fitness = not config.fitness.is_deviation or (
+        factory.overrides(module, "validation_step")
+        and config.fitness.metric in first_logged(scorer_for(False), weights)
+    )
+    may_classify = config.fitness.is_error or seen.losses.seen or getattr(module, "classifies", False)
+    classifier = may_classify and is_classifier(scorer_for(True), config.fitness, weights)
+    scorer = scorer_for(classifier, logs_fitness)
+    try_scoring(scorer, config.fitness.metric, weights)
+    shapes = {key: list(getattr(value, "shape", ())) for key, value in weights.items()}
+    if config.needs.symmetries:
+        layers = _symmetries(module, layers, seen.batch)
+        if not any(each.symmetry for each in layers):
+            notices.append("No layer's units can be reordered without changing the network, so none are aligned.")
+    examples = sum(each.examples() for each in leaves(scorer.passes[0].sets))
+    return ModelInfo(
+        layers=layers,
+        untouched=tuple(key for key in weights if key not in evolving),
+        classifier=classifier,
+        logs_fitness=logs_fitness,
+        layout=factory.layout,
+        eval_batch_multiplier=eval_batch_multiplier,
+        passes=len(scorer.passes),
+        signature={"the model's tensors": shapes, "the number of batches": batches},
+        notices=tuple(notices),
+        weight_bytes=size_in_bytes(weights),
+        activation_bytes=activation_bytes,
+        reads_phi=reads_phi,
+        scoring_work=examples / (3 * examples_in(seen.batch) * config.trainer.accumulate_grad_batches),
+        examples=examples,
+        arguments=genes_of("model", factory.model_genes),
+    )
+
+
+def _note_reads(trainer: Trainer, reads: list[str]) -> None:
+    """Notice the user's code asking how long training is, as a schedule does that depends on φ."""
+
+    def noting(name: str) -> property:
+        def read(self: Trainer) -> Any:
+            if not sys._getframe(1).f_globals["__name__"].startswith(("lightning.", "pytorch_lightning.")):
+                reads.append(name)
+            return getattr(base, name).fget(self)
+
+        return property(read)
+
+    base = type(trainer)
+    names = ("max_steps", "max_epochs", "estimated_stepping_batches")
+    trainer.__class__ = type(base.__name__, (base,), {name: noting(name) for name in names})
+
+
+def _symmetries(module: LightningModule, layers: tuple[Layer, ...], batch: Any) -> tuple[Layer, ...]:
+    """Under manual optimization, a step cannot be run without training."""
+    if not module.automatic_optimization:
+        return layers
+    override(module, log=do_nothing)
+    index = [0] * (len(signature(module.training_step).parameters) > 1)
+
+    def loss() -> Any:
+        return loss_of(module.training_step(copy.deepcopy(batch), *index))
+
+    with suppress(Exception):  # The step may need a Trainer that is running.
+        return with_symmetries(module, layers, loss)
+    return layers

@@ -1,0 +1,1 @@
+"""The user's loaders, as batches for training and for scoring."""

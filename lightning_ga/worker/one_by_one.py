@@ -1,0 +1,70 @@
+"""The ordinary way to train, which serves any module: a Trainer for each job, and one for each scoring pass."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from lightning.pytorch import LightningModule
+
+from lightning_ga.core.records import Weights
+from lightning_ga.core.seeds import derive
+from lightning_ga.core.work import Job, Outcome, Progress, Score
+from lightning_ga.worker.export import to_checkpoint
+from lightning_ga.worker.factory import do_nothing
+from lightning_ga.worker.training import statistics
+from lightning_ga.worker.training.fine_tune import weights_of
+
+if TYPE_CHECKING:
+    from lightning_ga.worker.worker import Worker
+
+
+class OneByOneEvaluator:
+    """Trains and scores each job by itself."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    def evaluate(self, jobs: Sequence[Job], wanted: Collection[int], report: Progress) -> dict[int, Outcome]:
+        return {job.id: self._one(job, report) for job in jobs if job.id in wanted}
+
+    def release(self) -> None:
+        pass
+
+    def _one(self, job: Job, report: Progress) -> Outcome:
+        with self._worker.varied(job.variation) as worker:
+            outcome = train(worker, worker.ready(job), lambda steps: report({job.id: steps}))
+            passes = range(worker.info.passes if outcome.weights else 0)
+            scores = [worker.scorer.score(outcome.weights, each) for each in passes]
+        return replace(outcome, score=Score.combined(scores))
+
+
+def train(worker: Worker, job: Job, report: Callable[[int], None] = do_nothing) -> Outcome:
+    """The outcome without its score. The job has weights, and the worker is varied by its genes."""
+    started = time.perf_counter()
+    assert job.weights is not None
+    if not job.phi:
+        return finished(worker, job, _untrained(worker, job), job.weights, 0, started)
+    fit = worker.tuner.fit(job.weights, job.phi, job.seed, worker.feeds(job, job.phi), report, job=job)
+    weights = {} if fit.diverged else weights_of(fit.module)
+    return replace(finished(worker, job, fit.module, weights, fit.steps, started), carry=fit.carry)
+
+
+def finished(
+    worker: Worker, job: Job, module: LightningModule, weights: Weights, steps: int, started: float
+) -> Outcome:
+    """The outcome of trained weights: with running statistics that fit them, and as a checkpoint."""
+    if statistics.are_stale(job, weights):
+        feeds = worker.feeds(job, statistics.STEPS)
+        weights = statistics.remeasured(worker.factory, worker.tuner, weights, derive(job.seed, "statistics"), feeds)
+    checkpoint = to_checkpoint(worker.factory, module, weights) if weights else {}
+    return Outcome(job.id, weights, checkpoint, steps, time.perf_counter() - started)
+
+
+def _untrained(worker: Worker, job: Job) -> LightningModule:
+    """A module to make a checkpoint from. Its own hook for that may expect it to have been fitted."""
+    module = worker.factory.new_module()
+    if worker.factory.overrides(module, "on_save_checkpoint"):
+        module = worker.tuner.fit(job.weights, 1, job.seed, worker.feeds(job, 1)).module
+        module.load_state_dict(job.weights or {}, strict=module.strict_loading)
+    return module

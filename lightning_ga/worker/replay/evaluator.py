@@ -1,0 +1,144 @@
+"""Gives a worker's jobs to its lanes, takes turns among them, and scores each job that ends."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from lightning_ga.core.work import Job, Outcome, Progress
+from lightning_ga.worker.export import to_checkpoint
+from lightning_ga.worker.replay import cuda
+from lightning_ga.worker.replay.batches import ReadAhead
+from lightning_ga.worker.replay.fine_tune import LaneFit, Turns
+from lightning_ga.worker.replay.lane import Lane, resident_data
+from lightning_ga.worker.replay.scoring import LaneScorer
+from lightning_ga.worker.training.fine_tune import throttled
+
+if TYPE_CHECKING:
+    from lightning_ga.worker.worker import Worker
+
+# Fewer lanes fill a GPU if each is large, and each takes time to set up.
+_MOST_LANES, _MOST_LARGE_LANES = 16, 8
+_LARGE_BYTES = 16 * 2**20
+
+
+class ReplayEvaluator:
+    """Keeps its lanes, with their recordings, from one generation to the next."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self.most_lanes = _MOST_LARGE_LANES if worker.info.weight_bytes > _LARGE_BYTES else _MOST_LANES
+        self._lanes: dict[int, Lane] = {}
+        self._scorer = LaneScorer(worker, first_stream=_MOST_LANES)
+        self._done: dict[int, Outcome | Exception] = {}
+
+    def evaluate(
+        self, jobs: Sequence[Job], wanted: Collection[int], report: Progress
+    ) -> dict[int, Outcome | Exception]:
+        """Until the worker knows which scoring passes can be replayed, nothing is scored."""
+        started, results = time.perf_counter(), dict[int, Outcome | Exception]()
+        self._done, self._report = results, throttled(report)
+        by_data = defaultdict(list)
+        for job in jobs:
+            if job.id in wanted and not (job.tuning.only or job.tuning.with_validation):
+                by_data[repr(self._worker.data_genes(job.variation))].append(job)
+        for group in by_data.values():
+            self._run_within_memory(group)
+        self._done = {}
+        # Lanes overlap, so each job is charged its share of the time.
+        outcomes = [each for each in results.values() if isinstance(each, Outcome)]
+        seconds = time.perf_counter() - started - sum(each.score.seconds for each in outcomes)
+        steps = sum(each.steps + 1 for each in outcomes)
+        return results | {each.id: replace(each, seconds=seconds * (each.steps + 1) / steps) for each in outcomes}
+
+    def release(self) -> None:
+        """Give up all that is held on the GPU."""
+        self._close_lanes()
+        self._scorer.release()
+
+    def _run_within_memory(self, jobs: Sequence[Job]) -> None:
+        """When memory runs out, the unfinished jobs start again in half as many lanes."""
+        while self.most_lanes and (left := [job for job in jobs if job.id not in self._done]):
+            try:
+                self._run_group(left)
+                return
+            except RuntimeError as error:
+                if not cuda.is_out_of_memory(error):
+                    raise
+                self.most_lanes = min(self.most_lanes, len(self._lanes) + 1) // 2
+            self.release()
+            cuda.free_memory()
+
+    def _run_group(self, jobs: Sequence[Job]) -> None:
+        with self._worker.varied(self._worker.data_genes(jobs[0].variation)) as worker:
+            if worker is not self._worker:  # A recording knows where its data is.
+                self._close_lanes()
+            self._take_turns(worker, deque(jobs))
+            if worker is not self._worker:
+                self._close_lanes()
+        self._done |= self._scorer.finish()
+
+    def _take_turns(self, worker: Worker, waiting: deque[Job]) -> None:
+        indexed = worker.data.indexed_source().indexed if worker.data.is_one_indexed_loader else None
+        has_workers = indexed and indexed.loader.num_workers and not resident_data(worker)
+        reader = ReadAhead(indexed) if indexed and has_workers else None
+        places = range(self.most_lanes if indexed else 1)  # Jobs read a stream one after another.
+        running: dict[int, tuple[LaneFit, Turns]] = {}
+        while waiting or running:
+            # One at a time, so that the GPU works while the next is set up.
+            if waiting and (place := next((each for each in places if each not in running), None)) is not None:
+                job = waiting.popleft()
+                try:
+                    fit = self._start(worker, job, place, reader)
+                    running[place] = fit, fit.turns()
+                except Exception as error:
+                    self._give_up(job, place, error)
+            for place, (fit, turns) in list(running.items()):
+                try:
+                    with fit.lane.stream:
+                        next(turns)
+                    continue
+                except StopIteration:
+                    pass
+                except Exception as error:
+                    self._give_up(running.pop(place)[0].job, place, error)
+                    continue
+                del running[place]
+                self._finish(fit)
+            self._report({fit.job.id: fit.steps for fit, _ in running.values()})
+
+    def _start(self, worker: Worker, job: Job, place: int, reader: ReadAhead | None) -> LaneFit:
+        factory = worker.factory
+        with factory.varied(job.variation):
+            job = worker.ready(job)
+            if place not in self._lanes or repr(self._lanes[place].model_genes) != repr(factory.model_genes):
+                self._close_lane(place)
+                stream = cuda.Stream(factory.device, place)
+                with stream:
+                    self._lanes[place] = Lane(worker, job.weights or {}, worker.feeds(job, max(1, job.phi)), stream)
+        return LaneFit(worker, self._lanes[place], job, reader)
+
+    def _finish(self, fit: LaneFit) -> None:
+        job, factory = fit.job, self._worker.factory
+        with factory.varied(job.variation):
+            checkpoint = to_checkpoint(factory, fit.lane.module, fit.weights) if fit.weights else {}
+        outcome = Outcome(job.id, fit.weights, checkpoint, fit.steps, 0.0, fit.carry)
+        if fit.weights and (replaying := self._worker.info.replaying):
+            self._scorer.start(job, outcome, fit.on_gpu, replaying.passes, self.most_lanes)
+        else:
+            self._done[job.id] = outcome
+
+    def _give_up(self, job: Job, place: int, error: Exception) -> None:
+        if cuda.is_out_of_memory(error):
+            raise error
+        self._done[job.id] = error
+        self._close_lane(place)
+
+    def _close_lane(self, place: int) -> None:
+        if lane := self._lanes.pop(place, None):
+            lane.close()
+
+    def _close_lanes(self) -> None:
+        for place in list(self._lanes):
+            self._close_lane(place)

@@ -1,0 +1,162 @@
+"""One job's fine-tune in a lane. The host queues its steps a few at a time, in turn with the other lanes."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor
+
+from lightning_ga.core.records import genes_of
+from lightning_ga.core.seeds import derive
+from lightning_ga.core.work import Job
+from lightning_ga.worker.isolation import seed_all
+from lightning_ga.worker.replay import update
+from lightning_ga.worker.replay.batches import Place, ReadAhead, places, plan_rows, taken_apart, tasks
+from lightning_ga.worker.replay.lane import PLANNED_STEPS, Lane
+from lightning_ga.worker.stepping.conditions import Unsupported
+from lightning_ga.worker.stepping.guard import is_checked
+from lightning_ga.worker.training import statistics
+from lightning_ga.worker.training.optimizer_state import OptimizerState
+from lightning_ga.worker.training.optimizers import step_schedulers
+from lightning_ga.worker.training.overrides import OptimizerOverrides
+
+if TYPE_CHECKING:
+    from lightning_ga.worker.worker import Worker
+
+Turns = Generator[None]
+"""Work that pauses whenever another lane may have a turn."""
+
+_STEPS_IN_A_TURN = 8
+_BATCHES_UNDER_WAY = 4
+
+
+class LaneFit:
+    """Take `turns` to their end, each within `with lane.stream:`. The attributes then hold the result."""
+
+    def __init__(self, worker: Worker, lane: Lane, job: Job, reader: ReadAhead | None) -> None:
+        self.job, self.lane, self._worker, self._reader = job, lane, worker, reader
+        self.steps = 0
+        self.weights: dict[str, Tensor] = {}
+        """Empty if training diverged."""
+        self.on_gpu: dict[str, Tensor] = {}
+        """A copy of `weights`, for scoring."""
+        self.carry: dict[str, Any] = {}
+        self._batches = 0
+
+    def turns(self) -> Turns:
+        job, lane = self.job, self.lane
+        assert job.weights is not None
+        lane.load(job.weights)
+        if job.phi and not (yield from self._train()):
+            return
+        if statistics.are_stale(job, job.weights):
+            seed_all(derive(derive(job.seed, "statistics"), "fit"))
+            with lane.statistics.measuring():
+                yield from self._measure()
+        self.on_gpu = {key: each.clone() for key, each in lane.module.state_dict().items()}
+        yield from self._until(lane.stream.mark())
+        self.weights = self._weights()
+
+    def _train(self) -> Generator[None, None, bool]:
+        """Returns whether the weights are still numbers."""
+        job, lane, trainer = self.job, self.lane, self.lane.trainer
+        feed = self._worker.feeds(job, job.phi)
+        seed_all(derive(job.seed, "fit"))
+        optimizer = lane.new_optimizer(job.phi, self._worker.tuner.epochs(job.phi, feed), len(feed))
+        overrides = OptimizerOverrides([optimizer], trainer.lr_scheduler_configs, job)
+        optimizer_state = (
+            OptimizerState(trainer, job.tuning.inherit, job.carry, job.phi) if job.tuning.inherit != "weights" else None
+        )
+        source, follower, tensors = self._source(feed, job.phi), None, frozenset[str]()
+        checks: deque[tuple[int, Tensor, Any]] = deque()
+        for steps in self._stretches(feed, job.phi):
+            first = overrides.groups_at(optimizer, self.steps)
+            settings = self._schedule(overrides, steps, len(feed))
+            if not follower:
+                tensors = update.varying(optimizer, genes_of("optimizer", job.genes), settings)
+                follower = lane.follow(optimizer, first, tensors)
+            is_steady = update.varying(optimizer, {}, settings) <= tensors
+            if not is_steady or update.built_in(optimizer, first, tensors) != follower.built_in:
+                raise Unsupported("its schedule changes a setting that the recording has built in")
+            self._batches += sum(each.batches for each in steps)
+            for queue_step in self._queued(source, steps, settings):
+                self.steps += 1
+                queue_step(True, is_checked(self.steps, job.phi))
+                overrides.after_step(self.steps)
+                if not lane.data or self.steps % _STEPS_IN_A_TURN == 0:
+                    yield
+            # The host reads each check one stretch late, so that the GPU always has work.
+            checks.append((self.steps, lane.stream.download(lane.finiteness()), lane.stream.mark()))
+            while len(checks) > (self.steps < job.phi):
+                made, is_finite, mark = checks.popleft()
+                yield from self._until(mark)
+                if not is_finite:
+                    self.steps = made
+                    return False
+        assert follower
+        if optimizer_state:
+            follower.store(optimizer)
+            self.carry = optimizer_state.carry(self._batches)
+        if job.tuning.average:
+            self.carry["weights"] = self._weights()
+        overrides.take_average()
+        return True
+
+    def _measure(self) -> Turns:
+        feed = self._worker.feeds(self.job, statistics.STEPS)
+        source = self._source(feed, statistics.STEPS)
+        for steps in self._stretches(feed, statistics.STEPS):
+            for queue_step in self._queued(source, steps, None):
+                queue_step(False, False)
+                yield
+
+    def _stretches(self, feed: Any, steps: int) -> Iterator[Sequence[Place]]:
+        every = places(len(feed), self._worker.config.trainer.accumulate_grad_batches)
+        return itertools.batched(itertools.islice(every, steps), PLANNED_STEPS)  # noqa: B911 (the last is shorter)
+
+    def _schedule(self, overrides: OptimizerOverrides, steps: Sequence[Place], batches: int) -> np.ndarray:
+        """The settings of these steps, for which the module's own schedulers run ahead of the GPU."""
+        trainer, found = self.lane.trainer, []
+        optimizer, is_constant = trainer.optimizers[0], overrides.is_constant and not trainer.lr_scheduler_configs
+        for number, step in enumerate(steps[:1] if is_constant else steps, self.steps):
+            found.append(update.settings_of(overrides.groups_at(optimizer, number)))
+            step_schedulers(trainer, step.epoch, step.last, batches)
+        return np.array(found, np.float64).repeat(len(steps) // len(found), 0)
+
+    def _source(self, feed: Any, steps: int) -> Iterator[Any]:
+        """The job's batches or, if the data is on the GPU, their indices."""
+        if self.lane.data:
+            return tasks(self._worker.data.indexed_source(), self.job)
+        if self._reader:
+            count = sum(step.batches for each in self._stretches(feed, steps) for step in each)
+            return self._reader.read(tasks(self._worker.data.indexed_source(), self.job), count)
+        return itertools.chain.from_iterable(itertools.repeat(feed))
+
+    def _queued(
+        self, source: Iterator[Any], steps: Sequence[Place], settings: np.ndarray | None
+    ) -> Iterator[Callable[[bool, bool], None]]:
+        """For each of `steps`, a function that queues it. Its arguments are `Lane.step`'s `trains` and `check`."""
+        lane = self.lane
+        if lane.data:
+            rows, sizes = plan_rows(lane.data, source, steps, lane.rows)
+            lane.plan(len(steps), settings, rows)
+            for each in sizes:
+                yield lambda trains, check: lane.step(trains, each, check)  # noqa: B023 (called at once)
+            return
+        lane.plan(len(steps), settings, None)
+        marks: deque[Any] = deque()
+        for step in steps:
+            kind, inputs, rebuild = taken_apart(list(itertools.islice(source, step.batches)))
+            yield lambda trains, check: lane.step(trains, kind, check, inputs, rebuild)  # noqa: B023
+            marks.append(lane.stream.mark())
+            if len(marks) > _BATCHES_UNDER_WAY:  # Each holds pinned memory until the GPU has taken it.
+                marks.popleft().synchronize()
+
+    def _until(self, mark: Any) -> Turns:
+        while not mark.query():
+            yield
+
+    def _weights(self) -> dict[str, Tensor]:
+        return {key: each.to("cpu", copy=True).contiguous() for key, each in self.lane.module.state_dict().items()}

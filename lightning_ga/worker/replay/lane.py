@@ -1,0 +1,173 @@
+"""A module that stays on the GPU with its recorded steps, and takes on one individual after another."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
+from torch.optim import Optimizer
+from torchmetrics import Metric
+
+from lightning_ga import compat
+from lightning_ga.compat import foreach
+from lightning_ga.core.batches import loss_of
+from lightning_ga.core.records import Weights
+from lightning_ga.worker.data.feeds import Feed
+from lightning_ga.worker.data.indexed import Indexed
+from lightning_ga.worker.factory import do_nothing, inherit, override
+from lightning_ga.worker.replay import update
+from lightning_ga.worker.replay.cuda import Stream
+from lightning_ga.worker.replay.recorder import Recorder, Watch, unwatched
+from lightning_ga.worker.replay.statistics import Statistics
+from lightning_ga.worker.stepping.conditions import Unsupported
+from lightning_ga.worker.stepping.guard import Unavailable, with_index, without_trainer
+
+if TYPE_CHECKING:
+    from lightning_ga.worker.worker import Worker
+
+PLANNED_STEPS = 128
+"""How many steps' settings and rows go to the GPU at once."""
+
+
+def stay_on_device(trainer: Trainer, module: LightningModule) -> None:
+    """A Trainer ends by moving its module to the host."""
+    override(trainer.strategy, teardown=do_nothing)
+
+
+def resident_data(worker: Worker) -> Indexed | None:
+    """The training data, if a recorded step can fetch its own batches."""
+    if not worker.data.is_one_indexed_loader:
+        return None
+    indexed = worker.data.indexed_source().indexed
+    return indexed if indexed.has_plain_batches and indexed.is_on(worker.factory.device) else None
+
+
+class Lane:
+    """A Trainer sets the module up, and its precision plugin and clipping apply to each step.
+
+    Each step reads its own row of a table on the GPU: the optimizer's settings and, if the data is there, its batch.
+    """
+
+    def __init__(self, worker: Worker, weights: Weights, feed: Feed, stream: Stream) -> None:
+        """Call this and every method within `with stream:`."""
+        self.stream, self.model_genes, self.data = stream, worker.factory.model_genes, resident_data(worker)
+        self.module = module = worker.factory.module(weights)
+        self._accumulate = worker.config.trainer.accumulate_grad_batches
+
+        def start(trainer: Trainer, module: LightningModule) -> None:
+            stay_on_device(trainer, module)
+            trainer.should_stop = True
+
+        hook = worker.factory.pl.callbacks.LambdaCallback(on_train_start=start)
+        worker.tuner.run(module, PLANNED_STEPS, None, Feed(feed, len(feed), lambda: [0]), [hook])
+        self.trainer = module.trainer
+        _mute_logging(module)
+        self._step, self.statistics = with_index(module.training_step), Statistics(module)
+        self._recorder = Recorder(module, stream)
+        self._update: update.Update | None = None
+        # What training may change and a state dict does not restore.
+        changing = [*module.named_buffers(), *(each for each in module.named_parameters() if each[1].requires_grad)]
+        self._unsaved = [(each, each.detach().clone()) for key, each in changing if key not in weights]
+        self._settings = update.COLUMNS * sum(len(each.param_groups) for each in self.trainer.optimizers)
+        self.rows = self._accumulate * self.data.batch_sampler.batch_size if self.data else 0
+        """The most examples in a step, if the data is on the GPU."""
+        self._table = torch.zeros(PLANNED_STEPS, self._settings + self.rows, dtype=torch.int32, device=stream.device)
+        self._row, self._cursor = self._table[:1].clone(), self._table.new_zeros(1)
+
+    @torch.no_grad()
+    def load(self, weights: Weights) -> None:
+        for tensor, initial in self._unsaved:
+            tensor.copy_(initial)
+        inherit(self.module, weights)
+
+    def new_optimizer(self, phi: int, epochs: int, batches: int) -> Optimizer:
+        """Have the module configure its optimizer and schedulers anew, as for a fit of this length."""
+        compat.set_length(self.trainer, phi, epochs, batches)
+        self.trainer.strategy.setup_optimizers(self.trainer)
+        (optimizer,) = self.trainer.optimizers
+        if compat.has_step_hooks(optimizer):
+            raise Unsupported("its optimizer has hooks")
+        return optimizer
+
+    def follow(self, optimizer: Optimizer, groups: update.Groups, tensors: frozenset[str]) -> update.Update:
+        """Step as `optimizer` would, from its state. The recordings are kept unless they have other settings."""
+        if not self._update or self._update.built_in != update.built_in(optimizer, groups, tensors):
+            self._recorder.forget()
+            self._update = update.Update(optimizer, groups, tensors, self._row[0, : self._settings].view(torch.float32))
+        self._update.load(optimizer)
+        return self._update
+
+    def plan(self, steps: int, settings: np.ndarray | None, rows: np.ndarray | None) -> None:
+        """Queue the table for the next `steps`."""
+        table = np.zeros((steps, self._table.shape[1]), np.int32)
+        if settings is not None:
+            table[:, : self._settings] = update.as_columns(settings).view(np.int32)
+        if rows is not None:
+            table[:, self._settings :] = rows
+        self.stream.upload(self._table[:steps], torch.from_numpy(table))
+        self._cursor.zero_()
+
+    def step(
+        self,
+        trains: bool,
+        kind: Hashable,
+        check: bool,
+        inputs: Sequence[Tensor] = (),
+        rebuild: Callable[[Sequence[Tensor]], list[Any]] | None = None,
+    ) -> None:
+        """Queue the next step: one that trains, or one that only measures running statistics.
+
+        Without `rebuild`, which makes batches of `inputs`, `kind` is the sizes of the batches to fetch on the GPU.
+        """
+        step = functools.partial(self._run, trains, kind, rebuild)
+        self._recorder.run((trains, kind), step, inputs, check)
+
+    def finiteness(self) -> Tensor:
+        """Whether all trained weights are numbers, as a tensor on the GPU."""
+        trained = [each.detach() for each in self.module.parameters() if each.requires_grad]
+        return torch.stack(foreach.norm(trained, 1)).sum().isfinite()
+
+    def close(self) -> None:
+        self._recorder.forget()
+
+    def _run(self, trains: bool, kind: Any, rebuild: Any, inputs: Sequence[Tensor], watch: Watch) -> None:
+        torch.index_select(self._table, 0, self._cursor, out=self._row)
+        self._cursor += 1
+        if self.data:  # Lazily, so that augmentation and dropout take turns at the generator as under a Trainer.
+            batches = map(self.data.gather, self._row[0, self._settings :][: sum(kind)].split(kind))
+        else:
+            batches = rebuild(inputs)
+        with torch.enable_grad() if trains else self.statistics.summing():
+            for batch in batches:
+                watch(functools.partial(self._learn_from, batch, trains))
+                watch = unwatched
+        if trains:
+            assert self._update
+            trainer = self.trainer
+            self.module.configure_gradient_clipping(
+                trainer.optimizers[0], trainer.gradient_clip_val, trainer.gradient_clip_algorithm
+            )
+            self._update.step()
+            self.module.zero_grad()
+
+    def _learn_from(self, batch: Any, trains: bool) -> None:
+        precision = self.trainer.precision_plugin
+        with without_trainer(self.module), precision.train_step_context():
+            loss = loss_of(self._step(precision.convert_input(batch), Unavailable("batch_idx")))
+        if trains:
+            (loss / self._accumulate if self._accumulate > 1 else loss).backward()
+
+
+def _mute_logging(module: LightningModule) -> None:
+    """Nothing reads what a fine-tune logs, and torchmetrics keeps its state on the host."""
+    override(module, log=do_nothing)
+
+    def unavailable(*_: Any, **__: Any) -> Unavailable:
+        return Unavailable("the value of a torchmetrics object for more than logging")
+
+    for each in module.modules():
+        if isinstance(each, Metric) and not each.state_dict():
+            override(each, forward=unavailable, compute=unavailable, update=do_nothing)

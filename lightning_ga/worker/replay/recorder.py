@@ -1,0 +1,81 @@
+"""Runs a step in the ordinary way when it first meets its kind, records it at the second time, and replays it after."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from lightning_ga.worker.replay.cuda import Stream
+from lightning_ga.worker.stepping.conditions import Unsupported
+from lightning_ga.worker.stepping.guard import Guard
+
+Watch = Callable[[Callable[[], Any]], Any]
+"""Calls the part of a step that holds the user's code."""
+Step = Callable[[Sequence[Tensor], Watch], Any]
+"""Takes its inputs on the GPU."""
+
+# Batches that are padded to their longest example come in many shapes. The rest run without a recording.
+_MOST_RECORDINGS = 16
+
+
+def unwatched[T](part: Callable[[], T]) -> T:
+    return part()
+
+
+@dataclass
+class _Recording:
+    inputs: list[Tensor]
+    guard: Guard = field(default_factory=Guard)
+    replay: Callable[[], None] | None = None
+    result: Any = None
+
+
+class Recorder:
+    """All three ways launch the same kernels, so a result does not depend on what the recorder has met before."""
+
+    def __init__(self, module: LightningModule, stream: Stream) -> None:
+        self._module, self._stream = module, stream
+        self._recordings: dict[Hashable, _Recording] = {}
+
+    def run(self, kind: Hashable, step: Step, inputs: Sequence[Tensor] = (), check: bool = False) -> Any:
+        """Steps of one `kind` differ only in the values of tensors. `check` tests the recording against the step."""
+        recording = self._recordings.get(kind)
+        is_new = recording is None
+        if recording is None:
+            recording = _Recording([torch.empty_like(each, device=self._stream.device) for each in inputs])
+        for target, source in zip(recording.inputs, inputs, strict=True):
+            self._stream.upload(target, source)
+        if is_new:
+            return self._first(kind, recording, step)
+        if check:
+            return step(recording.inputs, lambda part: recording.guard.again(self._module, part))
+        if not recording.replay:
+            recording.replay, recording.result = self._stream.record(lambda: step(recording.inputs, unwatched))
+        recording.replay()
+        return recording.result
+
+    def forget(self) -> None:
+        self._stream.forget()
+        self._recordings.clear()
+
+    def _first(self, kind: Hashable, recording: _Recording, step: Step) -> Any:
+        if len(self._recordings) == _MOST_RECORDINGS:
+            return step(recording.inputs, unwatched)
+        with self._stream.without_waiting():
+            result = step(recording.inputs, lambda part: self._watched(recording.guard, part))
+        self._recordings[kind] = recording
+        return result
+
+    def _watched(self, guard: Guard, part: Callable[[], Any]) -> Any:
+        def strictly() -> Any:
+            with self._stream.without_waiting():
+                return part()
+
+        with self._stream.without_waiting(False):  # The guard itself reads the module's tensors.
+            result = guard.first(self._module, strictly)
+        if guard.objection:
+            raise Unsupported(guard.objection)
+        return result

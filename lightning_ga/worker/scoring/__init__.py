@@ -1,0 +1,1 @@
+"""Measures an individual's fitness and errors."""

@@ -1,0 +1,216 @@
+"""Scores final weights: in a module of their own, in eval mode, on whole splits."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+
+from lightning_ga.core.batches import length, loss_of
+from lightning_ga.core.errors import InputError
+from lightning_ga.core.records import Weights
+from lightning_ga.core.seeds import derive
+from lightning_ga.core.work import Score
+from lightning_ga.worker.data.loaders import Data, leaves, map_loaders
+from lightning_ga.worker.data.scoring_sets import ScoringSet
+from lightning_ga.worker.factory import ModuleFactory, do_nothing, inherit, override
+from lightning_ga.worker.isolation import seed_all
+from lightning_ga.worker.scoring.classification import ErrorCount, predict
+from lightning_ga.worker.scoring.deviation import Deviation
+from lightning_ga.worker.training.layout import pooling_without_indices
+from lightning_ga.worker.training.optimizers import Optimizers
+
+_VALIDATION_HOOKS = ("start", "epoch_start", "batch_start", "batch_end", "epoch_end", "end")
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One pass over a split."""
+
+    split: str
+    sets: Any
+    step: str | None
+    """`validation_step`, `test_step`, or None if the pass only counts errors."""
+    counts_errors: bool
+    measures_deviation: bool
+
+
+class Scorer:
+    def __init__(
+        self,
+        factory: ModuleFactory,
+        data: Data,
+        optimizers: Optimizers,
+        classifier: bool,
+        eval_batch_multiplier: int,
+        logs_fitness: bool,
+    ) -> None:
+        """`logs_fitness` says that the module logs a value under the name of a built-in measure, and means that."""
+        self._logs_fitness = logs_fitness
+        self._factory, self._data, self._optimizers = factory, data, optimizers
+        self._fitness = factory.config.fitness
+        self.seed = derive(factory.config.seed, "scoring")
+        self._cached = False
+        if self._fitness.split not in data.loaders:
+            raise InputError(
+                f"fitness: '{self._fitness.metric}' is to be measured on validation data, and there is none. "
+                "Add a val_dataloader, or set fitness.split to train."
+            )
+        module = factory.new_module()
+        self._has = functools.partial(factory.overrides, module)
+        if self._fitness.is_training_loss and not module.automatic_optimization:
+            raise InputError("fitness.metric: training_loss needs automatic optimization, or scoring would train.")
+        is_built_in = self._fitness.is_error or self._fitness.is_training_loss or self._fitness.is_deviation
+        if not (is_built_in or self._has("validation_step")):
+            raise InputError(
+                f"fitness.metric: the module has no validation_step to log '{self._fitness.metric}'. "
+                "Add one, or set fitness.metric to training_loss or, for a classifier, to error."
+            )
+        splits = dict.fromkeys((self._fitness.split, "train", "test"))
+        self.passes = [each for split in splits if (each := self._plan(split, classifier, eval_batch_multiplier))]
+
+    def score(self, weights: Weights, index: int) -> Score:
+        """The part of the score that one pass gives."""
+        plan = self.passes[index]
+        feeds = self.feeds(plan)
+        started = time.perf_counter()
+        logged, count = self.run(plan, weights, feeds)
+        return self.to_score(plan, logged, count.error(), time.perf_counter() - started)
+
+    def feeds(self, plan: Pass) -> Any:
+        if not self._cached:
+            room = self._factory.config.cache_bytes
+            for each in self._sets():
+                room -= each.keep(room, self._factory.data_device)
+            self._cached = True
+        return map_loaders(ScoringSet.feed, plan.sets)
+
+    def to_score(self, plan: Pass, logged: dict[str, float], error: float | None, seconds: float) -> Score:
+        logged = {name: value for name, value in logged.items() if math.isfinite(value)}
+        metrics = {f"{plan.split}/{name}": value for name, value in logged.items()}
+        if plan.split == "val" and error is not None:
+            metrics["val_error"] = error
+        fitness = error if self._fitness.is_error else logged.get(self._fitness.metric)
+        return Score(
+            fitness=fitness if plan.split == self._fitness.split else None,
+            train_error=error if plan.split == "train" else None,
+            test_error=error if plan.split == "test" else None,
+            metrics=tuple(metrics.items()),
+            seconds=seconds,
+        )
+
+    def run(self, plan: Pass, weights: Weights, feeds: Any) -> tuple[dict[str, float], ErrorCount]:
+        """What the module logs in one pass over `feeds`, and the errors counted."""
+        module = self.module(plan, weights)
+        count, deviation = ErrorCount(), Deviation()
+        if tallies := [count.add] * plan.counts_errors + [deviation.add] * plan.measures_deviation:
+            step = plan.step or "validation_step"
+            override(module, **{step: _counting(getattr(module, step), module, tallies)})
+
+        def as_after_fitting(trainer: Trainer, module: LightningModule) -> None:
+            """Validation within `fit` may rely on what the start of fitting has set up."""
+            if plan.step:
+                self._optimizers.attach(module)
+                trainer.strategy.setup_optimizers(trainer)
+            if self._has("on_fit_start"):
+                module.on_fit_start()
+                inherit(module, weights)
+                module.eval()
+
+        trainer = self.evaluate(plan, module, feeds, as_after_fitting)
+        return deviation.measures() | {name: float(value) for name, value in trainer.callback_metrics.items()}, count
+
+    def module(self, plan: Pass, weights: Weights) -> LightningModule:
+        module = self._factory.module(weights)
+        if plan.step:
+            override(module, log=_over_the_epoch(module.log))
+        if plan.step is None or (plan.step == "validation_step" and self._fitness.is_training_loss):
+            hooks = {f"on_validation_{hook}": do_nothing for hook in _VALIDATION_HOOKS}
+            override(module, validation_step=_logging_loss(module) if plan.step else do_nothing, **hooks)
+        return module
+
+    def evaluate(
+        self, plan: Pass, module: LightningModule, feeds: Any, prepare: Callable[..., None], **arguments: Any
+    ) -> Trainer:
+        """Run the pass. `prepare` gets the Trainer and the module once that is on its device."""
+
+        def start(trainer: Trainer, module: LightningModule) -> None:
+            prepare(trainer, module)
+            seed_all(self.seed)
+
+        hook = self._factory.pl.callbacks.LambdaCallback(on_validation_start=start, on_test_start=start)
+        # A schedule that plans for the length of training needs some length.
+        trainer = self._factory.trainer([hook], max_epochs=-1, max_steps=1000, **arguments)
+        loop, split = (trainer.test, "test") if plan.step == "test_step" else (trainer.validate, "val")
+        with pooling_without_indices(self._factory.layout):
+            loop(module, datamodule=self._data.datamodule(split, feeds), verbose=False)
+        return trainer
+
+    def release(self) -> None:
+        for each in self._sets():
+            each.release()
+
+    def _sets(self) -> list[ScoringSet]:
+        return [scoring_set for each in self.passes for scoring_set in leaves(each.sets)]
+
+    def _plan(self, split: str, classifier: bool, eval_batch_multiplier: int) -> Pass | None:
+        fitness = self._fitness
+        loaders = self._data.train_for_scoring if split == "train" else self._data.loaders.get(split)
+        if loaders is None:
+            return None
+        step = None
+        if split == "test" and self._has("test_step"):
+            step = "test_step"
+        elif split in (fitness.split, "test") and not fitness.is_error:
+            step = None if fitness.is_deviation and not self._has("validation_step") else "validation_step"
+        single = len(leaves(loaders)) == 1
+        sized = all(length(each) is not None for each in leaves(loaders))
+        if split == fitness.split and not single and (split == "train" or fitness.is_error):
+            raise InputError(f"fitness: '{fitness.metric}' cannot be measured on several {split} loaders at once.")
+        # A stream of training data may never end, so it is not read merely for the record.
+        counts_errors = (
+            classifier and single and (sized or split != "train" or fitness.split == "train" or bool(fitness.subset))
+        )
+        deviates = fitness.is_deviation and split in (fitness.split, "test") and not self._logs_fitness
+        if not (step or counts_errors or deviates):
+            return None
+        subset = None if split == "test" and sized else fitness.subset
+        widen = eval_batch_multiplier if split == "train" and step is None else None
+        sets = map_loaders(lambda each: ScoringSet(split, each, derive(self.seed, split), subset, widen), loaders)
+        return Pass(split, sets, step, counts_errors, deviates)
+
+
+def _counting(
+    step: Callable[..., Any], module: LightningModule, tallies: list[Callable[..., None]]
+) -> Callable[..., Any]:
+    @functools.wraps(step)  # Lightning reads the signature to choose the arguments.
+    def counting_step(batch: Any, *args: Any) -> Any:
+        result, scores, labels = predict(module, batch, lambda: step(batch, *args))
+        for add in tallies:
+            add(scores, labels)
+        return result
+
+    return counting_step
+
+
+def _logging_loss(module: LightningModule) -> Callable[..., None]:
+    @functools.wraps(module.training_step)
+    def step(*args: Any) -> None:
+        if (output := module.training_step(*args)) is not None:
+            module.log("training_loss", loss_of(output))
+
+    return step
+
+
+def _over_the_epoch(log: Callable[..., None]) -> Callable[..., None]:
+    """A value logged per step only would be the last batch's."""
+
+    def log_over_the_epoch(*args: Any, **kwargs: Any) -> None:
+        if kwargs.get("on_epoch") is False:
+            kwargs |= {"on_step": False, "on_epoch": True}
+        log(*args, **kwargs)
+
+    return log_over_the_epoch

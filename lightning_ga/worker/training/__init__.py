@@ -1,0 +1,1 @@
+"""One fine-tune under a real Trainer."""

@@ -1,0 +1,53 @@
+"""Gives a module the config's optimizer, and fits its schedulers to a short fine-tune."""
+
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from lightning_ga import compat
+from lightning_ga.core.errors import InputError
+from lightning_ga.core.work import WorkerConfig
+from lightning_ga.worker.factory import override
+
+
+def step_schedulers(trainer: Trainer, epoch: int, index: int, batches: int) -> None:
+    """Do what the Trainer does once an update ends on batch `index` of an epoch of so many `batches`."""
+    for each in trainer.lr_scheduler_configs:
+        count = index + 1 if each.interval == "step" else epoch + 1
+        is_due = count % each.frequency == 0 and (each.interval == "step" or index + 1 == batches)
+        if is_due and not each.reduce_on_plateau:
+            trainer.lightning_module.lr_scheduler_step(each.scheduler, None)
+
+
+class Optimizers:
+    def __init__(self, config: WorkerConfig) -> None:
+        if config.lr_scheduler and not config.optimizer:
+            raise InputError("lr_scheduler: needs an `optimizer` beside it.")
+        self._optimizer = config.optimizer and config.optimizer.factory("optimizer", positional=1)
+        self._scheduler = config.lr_scheduler and config.lr_scheduler.factory("lr_scheduler", positional=1)
+
+    def attach(self, module: LightningModule) -> None:
+        original = (lambda: self._from_config(module)) if self._optimizer else module.configure_optimizers
+
+        def configure_optimizers() -> Any:
+            try:
+                return original()
+            except ZeroDivisionError:
+                # OneCycleLR cannot plan a warm-up of exactly one step, and φ evolves through every value.
+                trainer, phi = module.trainer, module.trainer.max_steps
+                compat.set_length(trainer, phi + 1, (trainer.max_epochs or 0) + 1)
+                configured = original()
+                compat.set_length(trainer, phi, trainer.max_epochs)
+                return configured
+
+        override(module, configure_optimizers=configure_optimizers)
+
+    def _from_config(self, module: LightningModule) -> Any:
+        assert self._optimizer
+        optimizer = self._optimizer(module.parameters())
+        if not self._scheduler:
+            return optimizer
+        scheduler = self._scheduler(optimizer)
+        needs = {"monitor": getattr(scheduler, "monitor", "")} if isinstance(scheduler, ReduceLROnPlateau) else {}
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **needs}}
