@@ -248,7 +248,7 @@ class Lazy(Classifier):
 
 class InitialisedAtFitStart(Classifier):
     def on_fit_start(self):
-        self.class_weights = torch.ones(3)
+        self.class_weights = torch.ones(3, device=self.device)
         nn.init.normal_(self.net[2].weight, std=0.1)
 
     def loss(self, batch):

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -83,7 +84,8 @@ class Stream:
     def without_waiting(self, is_refused: bool = True) -> Iterator[None]:
         """Refuse whatever makes the host wait for the GPU. In a recording, that would fail less cleanly."""
         before = torch.cuda.get_sync_debug_mode()
-        torch.cuda.set_sync_debug_mode("error" if is_refused else "default")
+        with warnings.catch_warnings(action="ignore"):  # torch calls the mode a prototype.
+            torch.cuda.set_sync_debug_mode("error" if is_refused else "default")
         try:
             yield
         except RuntimeError as error:

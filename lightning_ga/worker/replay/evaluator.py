@@ -12,6 +12,7 @@ from lightning_ga.worker.replay import cuda
 from lightning_ga.worker.replay.batches import ReadAhead
 from lightning_ga.worker.replay.fine_tune import LaneFit, Turns
 from lightning_ga.worker.replay.lane import Lane, resident_data
+from lightning_ga.worker.replay.schedule import Schedule
 from lightning_ga.worker.replay.scoring import LaneScorer
 from lightning_ga.worker.training.fine_tune import throttled
 
@@ -85,12 +86,13 @@ class ReplayEvaluator:
         reader = ReadAhead(indexed) if indexed and has_workers else None
         places = range(self.most_lanes if indexed else 1)  # Jobs read a stream one after another.
         running: dict[int, tuple[LaneFit, Turns]] = {}
+        schedules: dict[str, Schedule] = {}
         while waiting or running:
             # One at a time, so that the GPU works while the next is set up.
             if waiting and (place := next((each for each in places if each not in running), None)) is not None:
                 job = waiting.popleft()
                 try:
-                    fit = self._start(worker, job, place, reader)
+                    fit = LaneFit(worker, *self._prepare(worker, job, place), reader, schedules)
                     running[place] = fit, fit.turns()
                 except Exception as error:
                     self._give_up(job, place, error)
@@ -108,7 +110,7 @@ class ReplayEvaluator:
                 self._finish(fit)
             self._report({fit.job.id: fit.steps for fit, _ in running.values()})
 
-    def _start(self, worker: Worker, job: Job, place: int, reader: ReadAhead | None) -> LaneFit:
+    def _prepare(self, worker: Worker, job: Job, place: int) -> tuple[Lane, Job]:
         factory = worker.factory
         with factory.varied(job.variation):
             job = worker.ready(job)
@@ -117,7 +119,7 @@ class ReplayEvaluator:
                 stream = cuda.Stream(factory.device, place)
                 with stream:
                     self._lanes[place] = Lane(worker, job.weights or {}, worker.feeds(job, max(1, job.phi)), stream)
-        return LaneFit(worker, self._lanes[place], job, reader)
+        return self._lanes[place], job
 
     def _finish(self, fit: LaneFit) -> None:
         job, factory = fit.job, self._worker.factory

@@ -15,11 +15,11 @@ from lightning_ga.worker.isolation import seed_all
 from lightning_ga.worker.replay import update
 from lightning_ga.worker.replay.batches import Place, ReadAhead, places, plan_rows, taken_apart, tasks
 from lightning_ga.worker.replay.lane import PLANNED_STEPS, Lane
+from lightning_ga.worker.replay.schedule import Schedule
 from lightning_ga.worker.stepping.conditions import Unsupported
 from lightning_ga.worker.stepping.guard import is_checked
 from lightning_ga.worker.training import statistics
 from lightning_ga.worker.training.optimizer_state import OptimizerState
-from lightning_ga.worker.training.optimizers import step_schedulers
 from lightning_ga.worker.training.overrides import OptimizerOverrides
 
 if TYPE_CHECKING:
@@ -35,8 +35,11 @@ _BATCHES_UNDER_WAY = 4
 class LaneFit:
     """Take `turns` to their end, each within `with lane.stream:`. The attributes then hold the result."""
 
-    def __init__(self, worker: Worker, lane: Lane, job: Job, reader: ReadAhead | None) -> None:
-        self.job, self.lane, self._worker, self._reader = job, lane, worker, reader
+    def __init__(
+        self, worker: Worker, lane: Lane, job: Job, reader: ReadAhead | None, schedules: dict[str, Schedule]
+    ) -> None:
+        """`reader` and `schedules` are shared with the other jobs that train on the same data."""
+        self.job, self.lane, self._worker, self._reader, self._schedules = job, lane, worker, reader, schedules
         self.steps = 0
         self.weights: dict[str, Tensor] = {}
         """Empty if training diverged."""
@@ -69,11 +72,12 @@ class LaneFit:
         optimizer_state = (
             OptimizerState(trainer, job.tuning.inherit, job.carry, job.phi) if job.tuning.inherit != "weights" else None
         )
+        schedule = self._shared(Schedule(trainer, overrides, job, len(feed)))
         source, follower, tensors = self._source(feed, job.phi), None, frozenset[str]()
         checks: deque[tuple[int, Tensor, Any]] = deque()
         for steps in self._stretches(feed, job.phi):
             first = overrides.groups_at(optimizer, self.steps)
-            settings = self._schedule(overrides, steps, len(feed))
+            settings = schedule.settings(self.steps, len(steps))
             if not follower:
                 tensors = update.varying(optimizer, genes_of("optimizer", job.genes), settings)
                 follower = lane.follow(optimizer, first, tensors)
@@ -116,14 +120,14 @@ class LaneFit:
         every = places(len(feed), self._worker.config.trainer.accumulate_grad_batches)
         return itertools.batched(itertools.islice(every, steps), PLANNED_STEPS)  # noqa: B911 (the last is shorter)
 
-    def _schedule(self, overrides: OptimizerOverrides, steps: Sequence[Place], batches: int) -> np.ndarray:
-        """The settings of these steps, for which the module's own schedulers run ahead of the GPU."""
-        trainer, found = self.lane.trainer, []
-        optimizer, is_constant = trainer.optimizers[0], overrides.is_constant and not trainer.lr_scheduler_configs
-        for number, step in enumerate(steps[:1] if is_constant else steps, self.steps):
-            found.append(update.settings_of(overrides.groups_at(optimizer, number)))
-            step_schedulers(trainer, step.epoch, step.last, batches)
-        return np.array(found, np.float64).repeat(len(steps) // len(found), 0)
+    def _shared(self, own: Schedule) -> Schedule:
+        """The schedule of an earlier job with the same settings, if there is one."""
+        job = self.job
+        if not own.is_shareable:
+            return own
+        is_planned = self._worker.info.reads_phi or job.tuning.cosine
+        key = repr((job.variation, job.tuning, bool(job.carry), job.phi if is_planned else None))
+        return self._schedules.setdefault(key, own)
 
     def _source(self, feed: Any, steps: int) -> Iterator[Any]:
         """The job's batches or, if the data is on the GPU, their indices."""

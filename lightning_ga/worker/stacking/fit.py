@@ -96,7 +96,7 @@ class StackedFit:
             self._stack.step(optimizer, self._shares)
             for parameter in self._stack.parameters:
                 parameter.grad = None
-            step_schedulers(trainer, epoch, index, size)
+            step_schedulers(trainer.lightning_module, trainer.lr_scheduler_configs, epoch, index, size)
             steps += 1
             self._overrides.after_step(steps)
             self._retire(steps, losses)

@@ -1,8 +1,9 @@
 """Gives a module the config's optimizer, and fits its schedulers to a short fine-tune."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import LightningModule
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from lightning_ga import compat
@@ -11,13 +12,13 @@ from lightning_ga.core.work import WorkerConfig
 from lightning_ga.worker.factory import override
 
 
-def step_schedulers(trainer: Trainer, epoch: int, index: int, batches: int) -> None:
+def step_schedulers(module: LightningModule, configs: Sequence[Any], epoch: int, index: int, batches: int) -> None:
     """Do what the Trainer does once an update ends on batch `index` of an epoch of so many `batches`."""
-    for each in trainer.lr_scheduler_configs:
+    for each in configs:
         count = index + 1 if each.interval == "step" else epoch + 1
         is_due = count % each.frequency == 0 and (each.interval == "step" or index + 1 == batches)
         if is_due and not each.reduce_on_plateau:
-            trainer.lightning_module.lr_scheduler_step(each.scheduler, None)
+            module.lr_scheduler_step(each.scheduler, None)
 
 
 class Optimizers:

@@ -256,6 +256,37 @@ def test_one_recording_serves_any_optimizer_genes(kind, genes, recordings):
     assert len(recordings) - before == 1 + info.passes
 
 
+class Jittery(torch.optim.lr_scheduler.LRScheduler):
+    """A user's scheduler, which sets more than the rate."""
+
+    def get_lr(self):
+        self.optimizer.param_groups[0]["momentum"] = 0.5 + 0.1 * (self.last_epoch % 3)
+        return self.base_lrs
+
+
+@pytest.mark.parametrize("tuning", [Tuning(), Tuning(cosine=(0.0, 1.0)), DEFAULT], ids=["own", "cosine", "constant"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda made, _: torch.optim.lr_scheduler.ExponentialLR(made, 0.9),
+        lambda made, trainer: torch.optim.lr_scheduler.OneCycleLR(made, 0.05, trainer.estimated_stepping_batches),
+        lambda made, _: Jittery(made),
+    ],
+    ids=["exponential", "one cycle", "user's"],
+)
+def test_jobs_that_could_share_a_schedule_each_follow_their_own(make, tuning):
+    class Scheduled(m.Classifier):
+        def configure_optimizers(self):
+            made = torch.optim.SGD(self.parameters(), 0.05, momentum=0.5)
+            return [made], [{"scheduler": make(made, self.trainer), "interval": "step"}]
+
+    with worker_for(Scheduled) as (opened, info):
+        opened.evaluator.most_lanes = 2
+        jobs = jobs_for(opened, [9, 20, 9, 14], tuning=tuning)
+        jobs[2] = replace(jobs[2], genes={"optimizer.lr_factor": 0.3})
+        assert_as_under_a_trainer(opened, info, jobs)
+
+
 def test_long_fine_tunes_follow_a_cosine():
     with worker_for(m.Classifier, **optimizer("SGD")) as (opened, info):
         tuning = Tuning("optimizer", cosine=(0.2, 0.9), momentum=0.9, average=1.0)
