@@ -80,7 +80,7 @@ def resume(folder: Path, overrides: tuple[str, ...], as_json: bool) -> None:
     """Go on with a stopped run or comparison, or extend a finished run."""
     from lightning_ga import api
     from lightning_ga.comparing import running
-    from lightning_ga.comparing.folder import ComparisonFolder
+    from lightning_ga.storage.comparison import ComparisonFolder
 
     if ComparisonFolder(folder).exists():
         _run(lambda: running.resume_comparison(folder, overrides), as_json, show=True)
@@ -175,8 +175,8 @@ def sync(folder: Path, overrides: tuple[str, ...]) -> None:
 def report(folder: Path) -> None:
     """Rebuild the report.html of a run or a comparison."""
     from lightning_ga.comparing.comparison import Comparison
-    from lightning_ga.comparing.folder import ComparisonFolder
     from lightning_ga.reporting.report import write_report
+    from lightning_ga.storage.comparison import ComparisonFolder
     from lightning_ga.storage.folder import RunFolder
 
     if (comparison := ComparisonFolder(folder)).exists():

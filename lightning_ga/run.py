@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Run:
+    """A run's results. `evolve`, `resume` and `load` return one."""
+
     def __init__(self, folder: RunFolder, code: dict[str, Any] | None = None) -> None:
         """`code` holds the model and data where they were given as Python objects."""
         self._folder, self._code = folder, code or {}
@@ -84,4 +86,5 @@ def load(folder: str | Path, model: Any = None, data: Any = None) -> Run:
 
 
 def as_code(model: Any, data: Any) -> dict[str, Any]:
+    """The settings for a model and data that were passed in Python."""
     return {key: value for key, value in (("model", model), ("data", data)) if value is not None}

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning_ga.comparing import verdicts
-from lightning_ga.comparing.folder import ComparisonFolder
 from lightning_ga.comparing.verdicts import Measure, Row, Verdict
 from lightning_ga.core.summary import shown
 from lightning_ga.reporting.history import RunHistory
 from lightning_ga.reporting.pages import write_page
+from lightning_ga.storage.comparison import ComparisonFolder
 from lightning_ga.storage.folder import RunFolder
 from lightning_ga.storage.table import write_rows
 
@@ -22,6 +22,7 @@ _UNEQUAL = 0.1
 
 
 def run_row(config: str, folder: RunFolder) -> dict[str, Any]:
+    """A finished run's row of runs.csv."""
     result, run = folder.result(), RunHistory(folder)
     best, metric = result["best"] or {}, run.fitness["metric"]
     # A test_step usually logs as test_loss what validation_step logs as val_loss.
@@ -37,6 +38,8 @@ def run_row(config: str, folder: RunFolder) -> dict[str, Any]:
 
 
 class Comparison:
+    """The finished runs of a comparison, with their summary and verdicts. `compare` returns one."""
+
     def __init__(self, folder: ComparisonFolder) -> None:
         self._folder, self._plan = folder, folder.plan()
         self._finished = [(name, run) for name, run in folder.runs() if folder.is_finished(run)]

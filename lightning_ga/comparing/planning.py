@@ -18,18 +18,22 @@ _COUNTED = "Discarded children and the scoring for fitness count."
 
 @dataclass(frozen=True)
 class ComparisonPlan:
+    """The configs to run, by name, and their common budget: its unit, and its `terms` in words."""
+
     configs: Mapping[str, Config]
     unit: Unit
     terms: str
 
 
 def names_for(files: Sequence[Any]) -> list[str]:
+    """A distinct folder name for each config, from its file's name."""
     return _distinct(
         [re.sub(r"[^\w.+-]", "_", Path(each).stem) if isinstance(each, str | Path) else "config" for each in files]
     )
 
 
 def arrange(configs: Mapping[str, Config], steps: int | None, seconds: float | None, controls: bool) -> ComparisonPlan:
+    """Give all configs one budget: the one asked for, or else the first config's. `controls` adds single networks."""
     for name in configs:
         if not re.fullmatch(r"\w[\w .+-]{0,99}", name):
             raise InputError(f"'{name}' cannot name a config's folder. Use letters, digits, spaces and . + - _.")

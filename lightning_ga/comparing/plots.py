@@ -15,6 +15,7 @@ from lightning_ga.reporting.history import RunHistory
 def draw(
     groups: Mapping[str, Sequence[Row]], histories: Sequence[tuple[str, RunHistory]], measure: Measure
 ) -> dict[str, Figure]:
+    """Each config's results, and its progress by work and by time."""
     colours = {name: f"C{place}" for place, name in enumerate(groups)}
     drawn = {"results": _results(groups, measure, colours)} | {
         f"progress_by_{x}": _progress(histories, measure, x, colours) for x in ("work", "seconds")

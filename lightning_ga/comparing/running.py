@@ -7,7 +7,6 @@ from typing import Any
 
 from lightning_ga.comparing import planning
 from lightning_ga.comparing.comparison import Comparison
-from lightning_ga.comparing.folder import ComparisonFolder
 from lightning_ga.comparing.planning import ComparisonPlan
 from lightning_ga.comparing.tracking import log_comparison
 from lightning_ga.config import identity, yaml_text
@@ -19,6 +18,7 @@ from lightning_ga.core.secrets import redact
 from lightning_ga.core.signals import Signals
 from lightning_ga.engine import launch
 from lightning_ga.engine.terminal import Terminal
+from lightning_ga.storage.comparison import ComparisonFolder
 from lightning_ga.storage.files import locked, write_text
 from lightning_ga.storage.folder import RunFolder
 
@@ -74,6 +74,7 @@ def compare(
 
 
 def resume_comparison(path: str | Path, overrides: Sequence[str] = (), progress: bool = True) -> Comparison:
+    """Finish the runs that a stopped comparison lacks."""
     folder = ComparisonFolder(Path(path).expanduser())
     plan = folder.plan()
     configs = {name: _resolve(folder.config(name), overrides, {}) for name in plan["configs"]}

@@ -37,4 +37,5 @@ def least_p(runs_a: int, runs_b: int, comparisons: int) -> float:
 
 
 def seeds_needed(comparisons: int) -> int:
+    """The fewest seeds for each config with which a difference can be significant."""
     return next(seeds for seeds in itertools.count(1) if least_p(seeds, seeds, comparisons) <= LEVEL)

@@ -3,10 +3,10 @@
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from lightning_ga.comparing.folder import ComparisonFolder
 from lightning_ga.core.errors import RunError
 from lightning_ga.core.secrets import redact
 from lightning_ga.core.settings import Tracking
+from lightning_ga.storage.comparison import ComparisonFolder
 from lightning_ga.tracking.store import choose_experiment, choose_uri
 from lightning_ga.tracking.tracker import start_mirror
 

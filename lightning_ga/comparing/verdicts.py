@@ -46,6 +46,8 @@ class Measure:
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether config `a` or `b` is better, with the p-value before and after correcting for several comparisons."""
+
     a: str
     b: str
     outcome: Literal["winner", "no winner", "too few seeds"]
@@ -56,6 +58,7 @@ class Verdict:
 
 
 def by_config(rows: Sequence[Row], names: Sequence[str]) -> dict[str, list[Row]]:
+    """The rows of each config that has any."""
     return {name: own for name in names if (own := [each for each in rows if each["config"] == name])}
 
 
@@ -66,6 +69,7 @@ def spread(rows: Sequence[Row], key: str) -> tuple[float | None, float | None]:
 
 
 def cell(rows: Sequence[Row], key: str, is_error: bool = False) -> str:
+    """A column's mean ± its standard deviation, as text."""
     mean, deviation = spread(rows, key)
     if mean is None:
         return "-"

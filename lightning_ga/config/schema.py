@@ -40,6 +40,8 @@ def _absolute(path: Any) -> Any:
 
 
 class Config(BaseConfig):
+    """All settings of a run, checked."""
+
     seed: Whole = 0
     model: Component
     data: Component | None = None

@@ -13,6 +13,7 @@ from lightning_ga.config.schema import Config
 from lightning_ga.core.base_config import complaints
 from lightning_ga.core.errors import InputError, suggest
 from lightning_ga.core.nested import flatten
+from lightning_ga.storage.migrations import current_settings
 
 ConfigSource = str | Path | Mapping[str, Any]
 """A file, a shipped config or a dict of settings."""
@@ -50,6 +51,7 @@ class Sources:
         if not isinstance(config, dict):
             found = "nothing" if config is None else f"a {type(config).__name__}"
             raise InputError(f"{name}: expected lines of `key: value`, and found {found}.")
+        config = current_settings(config)  # A run's config.yaml and best.yaml are read here too.
         if not self._files:
             config, overridden = lightning_cli.adapt(config)
             if overridden:

@@ -19,6 +19,7 @@ def _as_int(value: Any) -> Any:
 
 
 def as_list(value: Any) -> Any:
+    """Lets a single value, or null, stand for a list."""
     return value if isinstance(value, list | tuple) else [] if value is None else [value]
 
 

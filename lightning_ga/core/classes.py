@@ -23,6 +23,7 @@ _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONL
 
 
 def import_object(path: str, key: str) -> Any:
+    """The object at a dotted path, or torch's, Lightning's or the zoo's of that name. `key` labels errors."""
     module_name, _, name = path.rpartition(".")
     if not module_name:
         for namespace in map(importlib.import_module, _NAMESPACES):
@@ -73,6 +74,7 @@ def resolve(class_path: str, init_args: Mapping[str, Any], key: str, positional:
 
 
 def holds_class_path(value: Any) -> bool:
+    """Whether there is an object to build anywhere within `value`."""
     if isinstance(value, dict):
         return "class_path" in value or any(map(holds_class_path, value.values()))
     return isinstance(value, list) and any(map(holds_class_path, value))

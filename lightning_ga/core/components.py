@@ -37,6 +37,8 @@ def _is_factory(value: Any) -> TypeGuard[Callable[..., Any]]:
 
 
 class Component(BaseConfig):
+    """A `class_path` with its `init_args`, or an object that was passed in Python."""
+
     class_path: str | None = None
     init_args: dict[str, Any] = Field(default_factory=dict)
     python_object: str | None = None

@@ -11,6 +11,8 @@ from lightning_ga.core.records import Weights
 
 @dataclass(frozen=True, eq=False)
 class Layer:
+    """One layer of the module. Its units are what crossover and mutation act on: neurons or filters."""
+
     name: str
     kind: str
     units: int

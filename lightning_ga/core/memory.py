@@ -10,6 +10,7 @@ _WORTH_TRIMMING = 4 * 2**20
 
 
 def size_in_bytes(weights: Weights) -> int:
+    """The memory that a state dict's tensors take."""
     return sum(getattr(each, "nbytes", 0) for each in weights.values())
 
 

@@ -114,6 +114,7 @@ _spares: ContextVar[list[Subprocess] | None] = ContextVar("spares", default=None
 
 
 def obtain(class_path: str, environment: Mapping[str, str]) -> Subprocess:
+    """A spare process of this kind, within `reusing_processes`, or else a new one."""
     spares = _spares.get() or []
     for each in spares:
         if each.kind == (class_path, environment):
@@ -172,6 +173,7 @@ def _listen(requests: IO[bytes], inbox: queue.SimpleQueue[wire.Parts]) -> None:
 
 
 def portable(error: Exception) -> bytes:
+    """The exception as a pickle that another process can load."""
     try:
         pickle.loads(data := cloudpickle.dumps(error))
     except Exception:  # Many exceptions cannot be rebuilt from their arguments.

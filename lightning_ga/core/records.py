@@ -13,8 +13,6 @@ GENE_OWNERS = ("optimizer", "model", "data")
 RATE_GENES = ("optimizer.lr", "optimizer.lr_factor")
 GENES_KEY = "lightning_ga_genes"
 """Where a Lightning checkpoint has the model's arguments that its config lacks, named as genes are."""
-SOUP, FINAL = "soup", "final"
-"""The operators of those that a method makes once the run stops."""
 Inheritance = Literal["weights", "optimizer", "schedule"]
 """What a child takes over. Each includes those before it."""
 
@@ -25,6 +23,7 @@ def as_genes(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def genes_of(owner: str, genes: Genes) -> dict[str, Any]:
+    """The genes of `model`, `data` or `optimizer`, without that prefix."""
     return {name.partition(".")[2]: value for name, value in genes.items() if name.startswith(f"{owner}.")}
 
 
@@ -97,6 +96,7 @@ class Individual:
 
 
 def ranked(individuals: Iterable[Individual]) -> list[Individual]:
+    """The fittest first."""
     return sorted(individuals, key=lambda each: each.rank_key)
 
 
@@ -130,10 +130,8 @@ class Record:
     details: dict[str, Any]
     metrics: dict[str, float]
     genes: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def concludes(self) -> bool:
-        return self.operators in (SOUP, FINAL)
+    concludes: bool = False
+    """Whether the method made it in `conclude`, once the run had stopped."""
 
     @property
     def public_details(self) -> dict[str, Any]:

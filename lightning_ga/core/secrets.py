@@ -26,6 +26,7 @@ def _is_secret(name: str) -> bool:
 
 
 def without_user_info(uri: str) -> str:
+    """The address without its `user:password@`."""
     return _USER_INFO.sub("", uri)
 
 

@@ -35,6 +35,8 @@ DEVIATIONS = ("sse", "sae", "exponential", "prechelt")
 
 
 class Fitness(BaseConfig):
+    """`fitness`: the metric that selection follows, and the data on which it is measured."""
+
     metric: str = "val_loss"
     split: Annotated[Literal["train", "val"], AnyCase] = "val"
     mode: Annotated[Literal["min", "max"], AnyCase] = "min"
@@ -77,6 +79,8 @@ class Fitness(BaseConfig):
 
 
 class Stop(BaseConfig):
+    """`stop`: the limits, of which the first to be reached ends the run."""
+
     target: Number | None = None
     error: Rate | None = None
     seconds: Positive | None = None
@@ -93,6 +97,8 @@ class Stop(BaseConfig):
 
 
 class LayerFilter(BaseConfig):
+    """`layers`: patterns for the names of the layers that are crossed and mutated."""
+
     include: Patterns = ()
     exclude: Patterns = ()
 
@@ -135,6 +141,8 @@ OWNED_CALLBACKS = (
 
 
 class TrainerArguments(BaseConfig):
+    """`trainer`: the arguments that each fine-tune's Trainer gets."""
+
     accelerator: Annotated[Literal["auto", "cpu", "gpu", "cuda", "mps"], AnyCase] = "auto"
     devices: Annotated[Count | tuple[Whole, ...] | Auto, BeforeValidator(_as_devices)] = "auto"
     precision: str | int | None = None
@@ -156,6 +164,8 @@ class TrainerArguments(BaseConfig):
 
 
 class ExecutorSettings(BaseConfig):
+    """`executor`: where individuals train, and how many at once."""
+
     name: Annotated[Literal["auto", "serial", "processes", "stacked", "replayed", "ray"], AnyCase] = "auto"
     workers: Count | Auto = "auto"
     threads: Count | Auto = "auto"
@@ -176,6 +186,8 @@ class ExecutorSettings(BaseConfig):
 
 
 class Tracking(BaseConfig):
+    """`tracking`: the MLflow store and experiment."""
+
     enabled: bool = True
     uri: str | None = None
     experiment: str | None = None

@@ -21,10 +21,12 @@ def curves(members: Sequence[Record]) -> dict[str, float | None]:
 
 
 def counted(number: float, things: str) -> str:
+    """Such as "1 link" and "1,200 links". `things` is the plural."""
     return f"{number:,.10g} {things.removesuffix('s') if number == 1 else things}"
 
 
 def shown(value: float | None, is_error: bool) -> str:
+    """A fitness as text, or an error as a percentage."""
     if value is None:
         return "-"
     # Three decimals, because one miss in 60,000 must not read as zero.

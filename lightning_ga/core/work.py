@@ -56,12 +56,16 @@ class WorkerConfig:
 
 @dataclass(frozen=True)
 class Stacking:
+    """The module passed the check for training in stacks."""
+
     passes: tuple[bool, ...]
     """Which scoring passes can be stacked too."""
 
 
 @dataclass(frozen=True)
 class Replaying:
+    """The module passed the check for replaying its steps on a GPU."""
+
     passes: tuple[bool, ...]
     """Which scoring passes can be replayed too."""
     resident: bool
@@ -106,6 +110,8 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class Job:
+    """A candidate as a worker gets it: with its id and its seed."""
+
     id: int
     seed: int
     phi: int
@@ -133,6 +139,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Score:
+    """What scoring measured: all of it, or one pass's part."""
+
     fitness: float | None = None
     """None if it is not a finite number."""
     train_error: float | None = None
@@ -168,7 +176,7 @@ class Outcome:
     carry: Mapping[str, Any] = field(default_factory=dict)
     score: Score = Score()
 
-    def record(self, job: Job, candidate: Candidate, generation: int) -> Record:
+    def record(self, job: Job, candidate: Candidate, generation: int, concludes: bool) -> Record:
         """What is logged."""
         score, diverged = self.score, self.score.fitness is None
         parent_a, parent_b, *_ = *map(int, candidate.parents), None, None
@@ -188,6 +196,7 @@ class Outcome:
             details=json.loads(json.dumps(dict(candidate.details), default=lambda value: value.tolist())),
             metrics=dict(score.metrics),
             genes=dict(job.genes),
+            concludes=concludes,
         )
 
     def individual(self, job: Job, generation: int, fitness: Fitness) -> Individual:

@@ -12,6 +12,8 @@ from lightning_ga.storage.checkpoint import State
 
 
 class BudgetTracker:
+    """Compares a run's `State` with its `stop` settings."""
+
     def __init__(self, state: State, stop: Stop, fitness: Fitness) -> None:
         """Starts the clock, from the seconds that `state` has spent."""
         self._state, self._stop, self._fitness = state, stop, fitness

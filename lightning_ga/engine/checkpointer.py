@@ -25,6 +25,8 @@ _SECONDS_UNSAVED = 2.0
 
 
 class Checkpointer:
+    """Writes a run's state to its folder, and reads it back."""
+
     def __init__(self, folder: RunFolder, mlflow_run_id: Callable[[], str | None], in_background: bool) -> None:
         """`in_background` lets the next generation train while the last one's checkpoint is written."""
         self._folder = folder

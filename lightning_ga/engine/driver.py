@@ -27,6 +27,7 @@ Notify = Callable[[str], None]
 
 
 def start_tracker(config: Config, folder: RunFolder, notify: Notify) -> Tracker:
+    """Start copying the run to MLflow: to the config's store, or else to the one that it used before."""
     uri = choose_uri(config.tracking.uri, folder.manifest().get("tracking_uri"))
     experiment = choose_experiment(config.tracking.experiment, folder.manifest().get("experiment"))
     folder.update_manifest(tracking_uri=redact(without_user_info(uri)), experiment=experiment)
@@ -36,6 +37,7 @@ def start_tracker(config: Config, folder: RunFolder, notify: Notify) -> Tracker:
 def finish_tracking(
     tracker: Tracker, config: Config, folder: RunFolder, stop_reason: str | None, signals: Signals
 ) -> bool:
+    """Upload the run's files and end its MLflow run. Returns whether MLflow now has everything."""
     with ExitStack() as stack:
         files: list[Path] = []
         with suppress(OSError, RunError):  # On a full disk, MLflow can still be told how the run ended.

@@ -17,6 +17,7 @@ from lightning_ga.storage.folder import RunFolder
 
 
 def begin(config: Config, folder: RunFolder, keep_folder: bool, view: Callback, signals: Signals) -> None:
+    """Make the folder, and run the config in it. Without `keep_folder`, a run that cannot start leaves nothing."""
     config = settled(config)
     plain = config.as_plain()
     with folder.created(yaml_text.dump(plain), keep_folder, name=folder.path.name, settings=redact(plain)):
@@ -32,6 +33,7 @@ def go_on(config: Config, folder: RunFolder, view: Callback, signals: Signals) -
 
 
 def settled(config: Config) -> Config:
+    """The config with numbers for the `auto` settings on which results depend."""
     executor = choice.settle(config.executor, config.trainer, config.build_method().width)
     return config.model_copy(update={"executor": executor})
 

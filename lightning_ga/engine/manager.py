@@ -27,6 +27,8 @@ class _BudgetSpent(Exception):
 
 
 class PopulationManager:
+    """Asks the method for each generation, has the executor train its candidates, and saves the result."""
+
     def __init__(
         self,
         state: State,
@@ -96,7 +98,7 @@ class PopulationManager:
 
     def _context(self, index: int, purpose: str = "generation") -> Context:
         draws = itertools.count()
-        self._generation = index
+        self._generation, self._concludes = index, purpose == "conclusion"
         return Context(
             generation=index,
             rng=np.random.default_rng(derive(self._seed, purpose, index)),
@@ -130,7 +132,8 @@ class PopulationManager:
     def _close_generation(self, index: int, population: Population, is_new: bool = True) -> tuple[Record, ...]:
         state = self._state
         members = tuple(state.records[each.id] for each in ranked(population.members))
-        spread = diversity([each for each in population.members if not each.diverged], self._info.layers)
+        alive = [each for each in population.members if not each.diverged]
+        spread = diversity(alive, self._info.layers, getattr(self._method, "structure_key", None))
         with self._signals.held():
             state.generation, state.population = index + 1, population
             state.next_id, state.position = self._next_id, self._position
@@ -189,7 +192,7 @@ class PopulationManager:
     def _accept(self, candidate: Candidate, job: Job, outcome: Outcome) -> None:
         state, score = self._state, outcome.score
         diverged = score.fitness is None
-        record = outcome.record(job, candidate, self._generation)
+        record = outcome.record(job, candidate, self._generation, self._concludes)
         individual = outcome.individual(job, self._generation, self._fitness)
         with self._signals.held():
             state.finished[job.id], state.records[job.id] = individual, record

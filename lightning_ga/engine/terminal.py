@@ -32,6 +32,8 @@ class _Console(Console):
 
 
 class Terminal(Callback):
+    """The callback that shows progress and notices."""
+
     def __init__(self, quiet: bool, live: bool = True) -> None:
         """A quiet one still shows notices. Only a live one has a bar."""
         self._quiet = quiet

@@ -12,6 +12,8 @@ StepReport = Callable[[int, int], None]
 
 
 class Executor(Protocol):
+    """Runs jobs on one or more workers."""
+
     @property
     def workers(self) -> int: ...
 

@@ -44,6 +44,8 @@ class Backend(Protocol):
 
 
 class Pool:
+    """The executor for workers in other processes, which a `Backend` starts."""
+
     def __init__(self, backend: Backend, notify: Callable[[str], None]) -> None:
         """Starts the workers at once, so that they import while the driver does."""
         self._backend, self._notify = backend, notify

@@ -15,6 +15,8 @@ _SMALL_ON_A_GPU = 32 * 2**20
 
 
 class ThisMachine:
+    """The `Backend` of local processes."""
+
     def __init__(
         self, workers: int, automatic: bool, devices: Sequence[int], threads: int, notify: Callable[[str], None]
     ) -> None:

@@ -84,6 +84,8 @@ class _Actor:
 
 
 class Cluster:
+    """The `Backend` of Ray actors."""
+
     def __init__(self, settings: ExecutorSettings, accelerator: str, most_workers: int) -> None:
         self._threads = int(settings.threads)
         self._connected_here = not ray.is_initialized()

@@ -24,6 +24,7 @@ def cores() -> int:
 
 
 def worker_environment(threads: int) -> dict[str, str]:
+    """The environment variables that a worker process needs before it imports torch."""
     return {
         **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads)),
         # glibc would give each large tensor back to the system and fault it in again at the next step.

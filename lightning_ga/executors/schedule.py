@@ -22,6 +22,8 @@ class Call:
 
 
 class Schedule(Protocol):
+    """Hands out the calls that evaluate some jobs, and puts their results together."""
+
     def take(self, time_left: float) -> Call | None:
         """The task for an idle worker, if there is one now."""
 

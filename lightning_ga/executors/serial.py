@@ -10,6 +10,8 @@ from lightning_ga.worker.worker import Worker
 
 
 class SerialExecutor:
+    """The executor with one worker, in this process."""
+
     workers = 1
 
     def __init__(self, device: int) -> None:

@@ -41,8 +41,11 @@ class Context:
 class Method(Protocol):
     """Holds settings only: all state is in the `Population`, which the checkpoint stores.
 
-    It may also have `needs`, and a `conclude(population, context)` that evaluates a few more once the run stops
-    and may return another population.
+    It may also have:
+
+    - `needs`, a `MethodRequirements`;
+    - `conclude(population, context)`, which evaluates a few more once the run stops and may return another population;
+    - `structure_key(individual)`, which is equal for networks of one structure, if their `structure` does not tell.
     """
 
     @property

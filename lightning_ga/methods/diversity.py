@@ -1,9 +1,8 @@
 """How far apart the networks of a population are."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 
-import numpy as np
 import torch
 
 from lightning_ga.core.layers import Layer
@@ -13,17 +12,16 @@ from lightning_ga.core.records import Individual, Weights
 _MOST_NETWORKS, _MOST_ELEMENTS = 32, 20_000
 
 
-def diversity(members: Sequence[Individual], layers: Sequence[Layer]) -> float | None:
-    """0 for clones, and near 1 for strangers. Where structure evolves, the share of distinct wirings."""
+def diversity(
+    members: Sequence[Individual], layers: Sequence[Layer], structure_key: Callable[[Individual], Hashable] | None
+) -> float | None:
+    """0 for clones, and near 1 for strangers. Where structure evolves, the share of distinct structures."""
     if len(members) < 2:
         return None
     if not members[0].structure:
         return _of_weights([each.weights for each in members], layers)
-    wirings = {
-        (repr(each.structure.get("hidden", each.structure)), np.asarray(each.weights.get("links", ())).tobytes())
-        for each in members
-    }
-    return (len(wirings) - 1) / (len(members) - 1)
+    distinct = {structure_key(each) if structure_key else repr(each.structure) for each in members}
+    return (len(distinct) - 1) / (len(members) - 1)
 
 
 def _of_weights(networks: Sequence[Weights], layers: Sequence[Layer]) -> float | None:

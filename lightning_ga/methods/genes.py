@@ -19,6 +19,8 @@ _FROM_THE_FITTER = 0.75
 
 
 class Distribution(BaseConfig):
+    """The values that a gene may take. Exactly one field is set."""
+
     uniform: tuple[Number, Number] | None = None
     log: tuple[Positive, Positive] | None = None
     integer: tuple[Integer, Integer] | None = None
@@ -116,8 +118,10 @@ def draw_genes(pool: Mapping[str, Distribution], count: int, rng: Generator) -> 
 
 
 def cross_genes(fitter: Genes, other: Genes, rng: Generator) -> Genes:
+    """Each gene comes from one of the parents, more often from the fitter."""
     return {name: (fitter if rng.random() < _FROM_THE_FITTER else other)[name] for name in fitter}
 
 
 def perturb_genes(pool: Mapping[str, Distribution], genes: Genes, rate: float, rng: Generator) -> Genes:
+    """Each gene changes with a chance of `rate`."""
     return {name: pool[name].perturb(value, rng) if rng.random() < rate else value for name, value in genes.items()}

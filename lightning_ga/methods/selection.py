@@ -40,6 +40,7 @@ def by_tournament(
 
 
 def rank_chances(count: int) -> NDArray[np.float64]:
+    """Probabilities that fall linearly from the first rank to the last."""
     return np.arange(count, 0, -1) / (count * (count + 1) / 2)
 
 

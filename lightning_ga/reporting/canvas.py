@@ -12,6 +12,7 @@ MANY = 1000
 
 
 def new_axes(title: str, x_label: str, wide: bool = False, height: float = 3.2) -> Axes:
+    """The axes of a new figure, half a page wide or else `wide`."""
     width = 11 if wide else 5
     figure = Figure(figsize=(width, height))
     # Fixed margins, because a layout engine would take longer than the drawing.

@@ -11,18 +11,21 @@ if TYPE_CHECKING:
 
 
 def generations(folder: RunFolder) -> DataFrame:
+    """One row for each finished generation."""
     from pandas import DataFrame
 
     return DataFrame(RunHistory(folder).generations)
 
 
 def schedule(folder: RunFolder) -> DataFrame:
+    """One row for each fine-tune on the winner's line."""
     from pandas import DataFrame
 
     return DataFrame(RunHistory(folder).schedule())
 
 
 def individuals(folder: RunFolder) -> DataFrame:
+    """One row for each individual."""
     from pandas import DataFrame
 
     rows = [table.row(each) for each in folder.records()]

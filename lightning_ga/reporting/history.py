@@ -10,6 +10,8 @@ from lightning_ga.storage.folder import RunFolder
 
 
 class RunHistory:
+    """A run's records by id, with its generations, its winner and that winner's ancestry."""
+
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self.manifest = folder.manifest()

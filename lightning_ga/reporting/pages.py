@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def write_page(path: Path, template: str, figures: Mapping[str, Figure], **values: Any) -> None:
+    """Fill one of `templates/` with these figures and values."""
     import jinja2
 
     images = []

@@ -1,20 +1,22 @@
 """The figures of a run. One that has nothing to show is left out."""
 
+import importlib
+import pkgutil
 from collections.abc import Iterator
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from lightning_ga import methods
 from lightning_ga.core.nested import flatten
-from lightning_ga.methods.cnn import drawing as architecture
-from lightning_ga.methods.wiring import drawing as neurons
-from lightning_ga.reporting import family, sizes
+from lightning_ga.reporting import family
 from lightning_ga.reporting.canvas import BLUE, GREY, MANY, ORANGE, literal, new_axes, scale_to
 from lightning_ga.reporting.history import RunHistory
 
 
 def draw(run: RunHistory) -> dict[str, Figure]:
+    """All figures by name, in the order of the report."""
     if not run.generations or not run.winner:
         return {}
     drawn = {
@@ -25,11 +27,17 @@ def draw(run: RunHistory) -> dict[str, Figure]:
         "diversity": _diversity(run),
         "operators": _operators(run),
         **dict(_genes(run)),
-        **sizes.draw(run),
-        "network": neurons.draw(run) or architecture.draw(run),
         **family.draw(run),
+        **dict(_of_families(run)),
     }
     return {name: axes.figure for name, axes in drawn.items() if axes and isinstance(axes.figure, Figure)}
+
+
+def _of_families(run: RunHistory) -> Iterator[tuple[str, Axes]]:
+    """Each folder of methods has a `drawing.draw`, which knows its own runs."""
+    for each in pkgutil.iter_modules(methods.__path__, f"{methods.__name__}."):
+        if each.ispkg:
+            yield from importlib.import_module(f"{each.name}.drawing").draw(run).items()
 
 
 def _marker(points: int) -> str:

@@ -11,6 +11,7 @@ _MOST_ROWS = 200
 
 
 def write_report(folder: RunFolder) -> None:
+    """Write both files from what the folder holds now."""
     from lightning_ga.reporting import plots
 
     run = RunHistory(folder)

@@ -7,15 +7,12 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from lightning_ga.reporting.canvas import BLUE, MANY, ORANGE, new_axes, scale_to
 from lightning_ga.reporting.history import RunHistory
 
-# By the detail that measures size: the details that are plotted over time, and their labels.
-_SERIES = {"links": {"links": "links", "hidden": "hidden neurons"}, "parameters": {"parameters": "parameters"}}
 
-
-def draw(run: RunHistory) -> dict[str, Axes]:
-    for key, series in _SERIES.items():
-        if all(series.keys() <= each.details.keys() for each in run.records.values()):
-            return {"size": _size(run, series), "size_against_error": _trade_off(run, key)}
-    return {}
+def draw(run: RunHistory, series: dict[str, str]) -> dict[str, Axes]:
+    """`series` gives labels by the details to plot, of which the first measures size. Nothing if a record lacks one."""
+    if not all(series.keys() <= each.details.keys() for each in run.records.values()):
+        return {}
+    return {"size": _size(run, series), "size_against_error": _trade_off(run, next(iter(series)))}
 
 
 def _size(run: RunHistory, series: dict[str, str]) -> Axes:

@@ -13,10 +13,13 @@ import torch
 from lightning_ga.core.errors import RunError
 from lightning_ga.core.records import Individual, Population, Record
 from lightning_ga.storage.files import replacing
+from lightning_ga.storage.migrations import current_record
 
 
 @dataclass
 class State:
+    """All that a run needs to go on."""
+
     # As at the start of the generation under way, which is replayed on resuming.
     generation: int = 0
     population: Population | None = None
@@ -53,7 +56,7 @@ _SCALARS = {type(None), bool, int, float, str}
 
 
 class Damaged(Exception):
-    pass
+    """The file is missing, or is not a whole checkpoint."""
 
 
 def encode(value: Any) -> Any:
@@ -82,11 +85,13 @@ def encode(value: Any) -> Any:
 def _decode(value: Any) -> Any:
     if isinstance(value, dict):
         decoded = {key: _decode(each) for key, each in value.items() if key != "__kind__"}
-        return _KINDS[value["__kind__"]](**decoded) if "__kind__" in value else decoded
+        kind = value.get("__kind__")
+        return _KINDS[kind](**current_record(decoded) if kind == "Record" else decoded) if kind else decoded
     return type(value)(map(_decode, value)) if type(value) in (list, tuple) else value
 
 
 def save_tensors(path: Path, content: Any, keep_as: Path | None = None, durable: bool = False) -> None:
+    """`torch.save`, whole or not at all. The arguments are those of `files.replacing`."""
     with replacing(path, keep_as, durable) as file:
         try:
             torch.save(content, file)
@@ -95,6 +100,7 @@ def save_tensors(path: Path, content: Any, keep_as: Path | None = None, durable:
 
 
 def load(path: Path) -> State:
+    """The state in a checkpoint file, or `Damaged`."""
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch.load does not verify checksums.

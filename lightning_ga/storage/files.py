@@ -44,15 +44,18 @@ def replacing(path: Path, keep_as: Path | None = None, durable: bool = False) ->
 
 
 def write_text(path: Path, text: str, durable: bool = False) -> None:
+    """Replace the file by this text, in UTF-8. `durable` waits until it is on the disk."""
     with replacing(path, durable=durable) as file:
         file.write(text.encode())
 
 
 def write_json(path: Path, content: dict[str, Any], durable: bool = False) -> None:
+    """Replace the file by this JSON object."""
     write_text(path, json.dumps(content, indent=2) + "\n", durable)
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """The JSON object in a file, or an `InputError` that calls the file damaged."""
     try:
         return dict(json.loads(path.read_bytes()))
     except ValueError, TypeError:
@@ -61,6 +64,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
+    """Hold the folder's lock, or raise `InputError` at once if another process does."""
     lock = filelock.FileLock(folder / LOCK, blocking=False)
     try:
         lock.acquire()

@@ -10,12 +10,14 @@ from lightning_ga.core.errors import InputError
 from lightning_ga.core.records import Record
 from lightning_ga.storage.files import LOCK, locked, read_json, write_json, write_text
 from lightning_ga.storage.history import History
+from lightning_ga.storage.migrations import current_settings
 
-FORMAT = 2
-"""Format 2 only adds fields, whose defaults describe a run of format 1."""
+FORMAT = 3
+"""A field that an earlier format lacks has a default that describes it, or is supplied by `migrations`."""
 
 
 def require_format(path: Path, manifest: dict[str, Any]) -> None:
+    """Refuse a folder that a later version wrote."""
     if (found := manifest.get("format")) not in range(1, FORMAT + 1):
         raise InputError(
             f"{path} has format {found}, and this version reads up to format {FORMAT}. Upgrade lightning-ga."
@@ -23,6 +25,8 @@ def require_format(path: Path, manifest: dict[str, Any]) -> None:
 
 
 class RunFolder:
+    """The paths within a run's folder, and its manifest and result."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.config = self.path / "config.yaml"
@@ -68,7 +72,7 @@ class RunFolder:
 
     def manifest(self) -> dict[str, Any]:
         """What identifies the run: its format, id, name, settings without credentials, and MLflow store."""
-        return read_json(self._manifest)
+        return dict(current_settings(read_json(self._manifest)))
 
     def update_manifest(self, **changes: Any) -> None:
         write_json(self._manifest, self.manifest() | changes, durable=True)

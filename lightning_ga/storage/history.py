@@ -9,10 +9,13 @@ from pathlib import Path
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.records import Record
 from lightning_ga.storage.files import writing
+from lightning_ga.storage.migrations import current_record
 
 
 @dataclass(frozen=True)
 class HistoryEntry:
+    """One line of the file."""
+
     generation: int
     individuals: tuple[Record, ...]
     """Those evaluated since the last entry."""
@@ -30,6 +33,8 @@ class HistoryEntry:
 
 
 class History:
+    """Reads the file, and adds to its end."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
 
@@ -45,7 +50,7 @@ class History:
                 start += len(line)
                 try:
                     fields = json.loads(line)
-                    fields["individuals"] = tuple(Record(**each) for each in fields["individuals"])
+                    fields["individuals"] = tuple(Record(**current_record(each)) for each in fields["individuals"])
                     fields["members"] = fields["members"] and tuple(fields["members"])
                     entry = HistoryEntry(**fields)
                 except ValueError, TypeError, KeyError:

@@ -11,10 +11,12 @@ from typing import Any
 from lightning_ga.core.records import Record
 from lightning_ga.storage.files import write_text, writing
 
-FIXED_COLUMNS = tuple(each.name for each in fields(Record) if each.name not in ("details", "metrics", "genes"))
+_NOT_COLUMNS = ("details", "metrics", "genes", "concludes")
+FIXED_COLUMNS = tuple(each.name for each in fields(Record) if each.name not in _NOT_COLUMNS)
 
 
 def row(record: Record) -> dict[str, Any]:
+    """A record's cells, by column."""
     details = {
         key: json.dumps(value) if isinstance(value, dict | list) else value
         for key, value in (record.public_details | record.genes).items()
@@ -23,10 +25,13 @@ def row(record: Record) -> dict[str, Any]:
 
 
 def columns(rows: Iterable[dict[str, Any]]) -> list[str]:
+    """The fixed columns, and then all others that any row has."""
     return [*FIXED_COLUMNS, *sorted({key for each in rows for key in each} - set(FIXED_COLUMNS))]
 
 
 class IndividualsTable:
+    """Keeps the file in step with the history."""
+
     def __init__(self, path: Path, all_records: Callable[[], Sequence[Record]]) -> None:
         self._path, self._all_records = path, all_records
         self._columns: list[str] = []

@@ -7,7 +7,7 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import RunTag
 
-from lightning_ga.comparing.folder import ComparisonFolder
+from lightning_ga.storage.comparison import ComparisonFolder
 from lightning_ga.tracking.entities import (
     LONGEST_VALUE,
     NOTE_TAG,
@@ -21,6 +21,7 @@ from lightning_ga.tracking.pages import escaped
 
 
 def write_comparison(uri: str, experiment: str, path: Path, result: dict[str, Any]) -> str:
+    """Log the summary, verdicts and files of the comparison at `path`. Returns the MLflow run's id."""
     create_store(uri)
     client = MlflowClient(uri)
     folder = ComparisonFolder(path)

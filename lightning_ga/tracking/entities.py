@@ -34,6 +34,7 @@ def create_store(uri: str) -> None:
 
 
 def experiment_id(client: MlflowClient, name: str) -> str:
+    """The id of the experiment with this name, which is made if the store lacks it."""
     found = client.get_experiment_by_name(name)
     if found is None:
         try:
@@ -50,6 +51,7 @@ def experiment_id(client: MlflowClient, name: str) -> str:
 
 
 def own_run(client: MlflowClient, experiment: str, uid: str, path: Path, name: str, started: int | None = None) -> Run:
+    """The MLflow run of the folder with this `uid`, which is made if the store lacks it."""
     found = client.search_runs([experiment], f"tags.`{_UID_TAG}` = '{uid}'", ViewType.ACTIVE_ONLY)
     tags = {_UID_TAG: uid, "lightning_ga.folder": str(path), "mlflow.source.name": "lightning-ga"}
     return found[-1] if found else client.create_run(experiment, started, tags, name)
@@ -62,10 +64,12 @@ def as_key(name: str) -> str:
 
 
 def as_metrics(values: Mapping[str, Any], timestamp: int, step: int) -> list[Metric]:
+    """The values as MLflow's metrics, without those that are None."""
     return [Metric(as_key(key), value, timestamp, step) for key, value in values.items() if value is not None]
 
 
 def as_params(values: Mapping[str, Any]) -> list[Param]:
+    """The values as MLflow's parameters: text, cut to the length that it accepts."""
     texts = {
         as_key(key): value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         for key, value in values.items()

@@ -22,6 +22,8 @@ _SECONDS_PER_CALL = 0.3
 
 
 class Mirror:
+    """Makes every call to MLflow for a run. A `Tracker` drives it from another process."""
+
     prepare = staticmethod(create_store)
     log_comparison = staticmethod(write_comparison)
 

@@ -31,15 +31,19 @@ def escaped(text: str) -> str:
 
 
 def runs_view() -> tuple[str, str]:
+    """The experiment tag that saves a table view of the runs, as a key and a value."""
     return _view(_RUNS_VIEW, (*MEASURES, "generations", "steps", "seconds"))
 
 
 def runs_link(experiment: str) -> str:
+    """The link within MLflow's UI to that view."""
     return _link(f"{experiment}/runs", viewStateShareKey=_RUNS_VIEW)
 
 
 @dataclass(frozen=True)
 class Pages:
+    """Writes the descriptions of a run and of its individuals."""
+
     experiment: str
     run: str
     name: str

@@ -11,10 +11,12 @@ PRIVATE_ENVIRONMENT = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG
 
 
 def sqlite_path(uri: str) -> Path | None:
+    """The database's file, or None if the store is of another kind."""
     return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).absolute() if uri.startswith(_SQLITE) else None
 
 
 def sqlite_uri(path: Path) -> str:
+    """The tracking URI of this database file."""
     return f"{_SQLITE}{quote(path.as_posix(), safe='/:')}"
 
 
@@ -28,4 +30,5 @@ def choose_uri(configured: str | None, earlier: str | None = None) -> str:
 
 
 def choose_experiment(configured: str | None, earlier: str | None = None) -> str:
+    """The config's experiment, or else the run's earlier one, the environment's, or ours."""
     return configured or earlier or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "lightning-ga"

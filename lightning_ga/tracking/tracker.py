@@ -28,10 +28,13 @@ _SLOWEST_UPLOAD = 2**20
 
 
 def start_mirror() -> Subprocess:
+    """A process that holds a `Mirror`."""
     return obtain("lightning_ga.tracking.mirror.Mirror", _ENVIRONMENT)
 
 
 class Tracker(Callback):
+    """The callback that keeps MLflow in step with the run folder."""
+
     def __init__(
         self, folder: RunFolder, uri: str, experiment: str, settings: dict[str, Any], notify: Callable[[str], None]
     ) -> None:

@@ -31,6 +31,8 @@ def override(target: object, **methods: Callable[..., Any]) -> None:
 
 
 class ModuleFactory:
+    """Builds the config's module, with any genes and weights, and its Trainer."""
+
     def __init__(self, config: WorkerConfig, device: int) -> None:
         self.config = config
         self.layout: Layout = "plain"
@@ -162,6 +164,7 @@ class ModuleFactory:
 
 
 def inherit(module: LightningModule, weights: Weights) -> None:
+    """Load the weights, as strictly as the module asks."""
     module.load_state_dict(weights, strict=module.strict_loading)
 
 

@@ -20,6 +20,8 @@ from lightning_ga.worker.training.fine_tune import FineTuner, weights_of
 
 
 class WeightInitializer:
+    """Gives the weights of a newly built module, or those of `start_from`."""
+
     def __init__(self, factory: ModuleFactory, data: Data, tuner: FineTuner) -> None:
         self._factory, self._tuner, self._config = factory, tuner, factory.config
         feeds = data.training_feeds(derive(self._config.seed, "first batch"), 0, 1)

@@ -25,6 +25,7 @@ def seed_cpu(seed: int) -> None:
 
 
 def seed_all(seed: int) -> None:
+    """Seed the global generators, a GPU's too."""
     seed_cpu(seed)
     if torch.cuda.is_initialized() or torch.backends.mps.is_available():
         torch.manual_seed(seed)

@@ -20,12 +20,14 @@ _SAMPLED_BATCHES = 1000
 
 
 def chosen(key: str, name: Any, valid: Collection[str]) -> str:
+    """One of the `valid` names, in any letter case, for the model's argument `key`."""
     if str(name).lower() not in valid:
         raise InputError(f"model.init_args.{key}: no '{name}'. {suggest(str(name), valid)}")
     return str(name).lower()
 
 
 def require(key: str, holds: bool, wanted: str, value: Any) -> None:
+    """Refuse the model's argument `key` unless the condition `holds`."""
     if not holds:
         raise InputError(f"model.init_args.{key}: should be {wanted}; got {value!r}.")
 

@@ -9,6 +9,8 @@ from torchmetrics.functional.classification import multiclass_accuracy
 
 
 class Classifier(LightningModule):
+    """Trains by cross-entropy, and logs loss and accuracy on validation and test data."""
+
     def examples(self, batch: Any) -> tuple[Tensor, Tensor]:
         images, labels = batch
         return images, labels

@@ -29,6 +29,7 @@ def folded(text: str) -> str:
 
 
 def is_missing(cell: str) -> bool:
+    """Whether the cell is empty, or a usual word for a missing value."""
     return cell.casefold() in _MISSING
 
 
@@ -44,6 +45,8 @@ def number(cell: str, mark: str) -> float | None:
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table's cells as text, with the line of each row for error messages."""
+
     source: str
     columns: dict[str, list[str]]
     """By folded name."""

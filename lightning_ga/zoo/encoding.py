@@ -19,6 +19,8 @@ Column = list[float] | list[str]
 
 @dataclass(frozen=True)
 class Encoding:
+    """How a table's columns and labels became numbers."""
+
     scales: dict[str, list[float]]
     """Each numeric column's mean and deviation. A missing value becomes the mean."""
     categories: dict[str, list[str]]
@@ -61,10 +63,12 @@ class Encoding:
 
 
 def as_categories(cells: Sequence[str]) -> list[str]:
+    """The cells in one letter case, with "" for the missing ones. "None" is a category."""
     return ["" if is_missing(each) and each.casefold() != "none" else folded(each) for each in cells]
 
 
 def scale_of(values: Sequence[float]) -> list[float]:
+    """The mean and deviation of the known values. The deviation of a constant counts as 1."""
     known = np.array([each for each in values if not math.isnan(each)] or [0.0])
     return [float(known.mean()), float(known.std()) if np.ptp(known) else 1.0]
 

@@ -22,6 +22,8 @@ _TIMEOUT = 30
 
 
 class IdxSet:
+    """One data set in MNIST's format."""
+
     def __init__(self, name: str, source: Any, root: Path | str | None, mirror: str | None) -> None:
         """`source` is torchvision's class for the data set, which knows its layout, address and checksums."""
         self._name, self._source, self._root, self._mirror = (name, source, root and Path(root).expanduser(), mirror)

@@ -39,6 +39,8 @@ class Parity(LightningDataModule):
 
 
 class XOR(Parity):
+    """The parity of two bits: four examples."""
+
     def __init__(self) -> None:
         super().__init__(2)
 

@@ -7,7 +7,7 @@ import torch
 
 import lightning_ga
 from lightning_ga.core.records import Record
-from lightning_ga.reporting import descent
+from lightning_ga.methods.weights import descent
 from lightning_ga.reporting.history import RunHistory
 from lightning_ga.reporting.report import write_report
 from lightning_ga.storage.folder import RunFolder

@@ -7,7 +7,7 @@ from typing import Any
 
 from lightning_ga.core.base_config import BaseConfig, Count, Whole
 from lightning_ga.core.errors import InputError
-from lightning_ga.core.records import FINAL, Candidate, Genes, Individual, Population, Tuning, ranked
+from lightning_ga.core.records import Candidate, Genes, Individual, Population, Tuning, ranked
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.work import MethodRequirements
 from lightning_ga.methods.base import Context
@@ -61,16 +61,19 @@ class ArchitectureSearch(BaseConfig):
         best = ranked([*population.members, *context.unfinished])[0]
         if self.final_phi and best.cost < memory.get("retrained", math.inf):
             network = Architecture.of({**context.arguments, **best.structure})
-            context.evaluate([replace(self.candidate(network, (best.id,), (FINAL,), best.genes), phi=self.final_phi)])
+            again = self.candidate(network, (best.id,), ("final",), best.genes)
+            context.evaluate([replace(again, phi=self.final_phi)])
             memory |= {"retrained": best.cost, "archive": archived(memory["archive"], context.unfinished)}
         return replace(population, memory=memory)
 
 
 def fingerprint(network: Candidate | Individual) -> int:
+    """A number that is equal for networks of the same structure and genes."""
     return derive(0, repr(network.structure), repr(network.genes))
 
 
 def archived(archive: Archive, individuals: Iterable[Individual]) -> Archive:
+    """A copy of the archive that also holds these individuals."""
     return archive | {fingerprint(each): (each.id, each.cost) for each in individuals}
 
 

@@ -26,6 +26,8 @@ Kernel = Annotated[Count, AfterValidator(_odd)]
 
 
 class Block(BaseConfig):
+    """One operation of a network, and the earlier blocks that it reads."""
+
     op: Literal["conv", "res", "max_pool", "avg_pool", "dropout", "sum", "concat"]
     inputs: Annotated[list[Whole], Field(min_length=1)]
     """0 is the image, and n the nth block."""

@@ -20,6 +20,8 @@ Input 0 is the image, and n the nth node. The output uses only its first input.
 
 @dataclass(frozen=True)
 class Grid:
+    """The shape that all genomes of one search have."""
+
     rows: int
     columns: int
     reach: int

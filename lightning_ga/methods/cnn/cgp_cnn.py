@@ -20,6 +20,8 @@ _ATTEMPTS = 20_000
 
 
 class CGPCNN(ArchitectureSearch):
+    """Mutates one grid of blocks. A fitter child replaces the parent, which otherwise drifts in its unused genes."""
+
     name: Literal["cgp_cnn"] = "cgp_cnn"
     rows: Count = 5
     columns: Count = 30

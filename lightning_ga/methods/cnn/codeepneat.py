@@ -34,6 +34,8 @@ _DRAWS = 20
 
 @dataclass(frozen=True)
 class Assembly:
+    """A network made of one blueprint and some modules, which share in its fitness."""
+
     blueprint: int
     modules: tuple[int, ...]
     network: Architecture
@@ -41,6 +43,8 @@ class Assembly:
 
 
 class CoDeepNEAT(ArchitectureSearch):
+    """Evolves blueprints and the modules that fill them, as two populations."""
+
     name: Literal["codeepneat"] = "codeepneat"
     blueprints: Count = 25
     modules: Count = 45

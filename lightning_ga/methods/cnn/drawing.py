@@ -1,10 +1,11 @@
-"""The drawing of a winner that is a graph of blocks, from the top down."""
+"""The figures of a run that evolves a graph of blocks."""
 
 from collections import Counter
 
 from matplotlib.axes import Axes
 
 from lightning_ga.methods.cnn.blocks import MERGES, Architecture
+from lightning_ga.reporting import sizes
 from lightning_ga.reporting.canvas import DARK, new_axes
 from lightning_ga.reporting.history import RunHistory
 
@@ -12,13 +13,17 @@ _FILLS = {"conv": "#cfe0f5", "res": "#9fc2ec", **dict.fromkeys(MERGES, "#f8d9cc"
 _INCHES_A_ROW = 0.42
 
 
-def draw(run: RunHistory) -> Axes | None:
-    if "architecture" not in run.line[-1].details or "blocks" not in run.best_checkpoint.get("hyper_parameters", {}):
-        return None
-    network = Architecture.of(run.best_checkpoint["hyper_parameters"])
+def draw(run: RunHistory) -> dict[str, Axes]:
+    """Nothing for a run of another family."""
+    drawn, settings = sizes.draw(run, {"parameters": "parameters"}), run.best_checkpoint.get("hyper_parameters", {})
+    return drawn | {"network": _of_blocks(Architecture.of(settings))} if drawn and "blocks" in settings else drawn
+
+
+def _of_blocks(network: Architecture) -> Axes:
+    """From the top down."""
     reads = [[], *(each.inputs for each in network.blocks), [len(network.blocks)]]
     labels = ["image", *(each.label.replace("_", " ") for each in network.blocks), "dense"]
-    sizes = [*("×".join(map(str, each)) for each in network.shapes), f"{network.classes} classes"]
+    shapes = [*("×".join(map(str, each)) for each in network.shapes), f"{network.classes} classes"]
     fills = ["white", *(_FILLS.get(each.op, "#eceef2") for each in network.blocks), "white"]
     rows: list[int] = []
     for sources in reads:
@@ -40,7 +45,7 @@ def draw(run: RunHistory) -> Axes | None:
             fontsize=min(9, 18 / reach),
             bbox={"boxstyle": "round", "facecolor": fill, "edgecolor": DARK, "linewidth": 0.6},
         )
-        for place, label, size, fill in zip(places, labels, sizes, fills, strict=True)
+        for place, label, size, fill in zip(places, labels, shapes, fills, strict=True)
     ]
     for node, sources in enumerate(reads):
         for order, source in enumerate(sources):

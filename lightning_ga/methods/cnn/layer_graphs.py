@@ -24,6 +24,8 @@ _SETTINGS_COEFFICIENT = 5.0
 
 
 class LayerGraph(TypedDict):
+    """The genome of a blueprint or a module."""
+
     links: Genome
     nodes: dict[int, Genes]
     settings: Genes

@@ -20,6 +20,8 @@ from lightning_ga.methods.programs.program import Program, input_widths
 
 
 class Cooperative(BaseConfig):
+    """Mutates one layer's program at a time, and keeps the mutant that makes the fittest network."""
+
     name: Literal["cooperative"] = "cooperative"
     channels: tuple[Count, ...] = ()
     widths: tuple[Count, ...] = (16, 16)

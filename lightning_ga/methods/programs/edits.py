@@ -60,6 +60,7 @@ def add_link(tuned: Tuned, rng: Generator) -> Tuned | None:
 
 
 def delete_link(tuned: Tuned, rng: Generator) -> Tuned | None:
+    """Remove a random link."""
     if not tuned.weights:
         return None
     doomed = tuned.program.links[rng.integers(len(tuned.weights))]
@@ -82,6 +83,7 @@ def split_link(tuned: Tuned, rng: Generator) -> Tuned | None:
 
 
 def delete_neuron(tuned: Tuned, rng: Generator) -> Tuned | None:
+    """Remove a random hidden neuron, with its links."""
     if not tuned.program.hidden:
         return None
     place, neurons = int(rng.integers(tuned.program.hidden)), tuned.neurons
@@ -92,6 +94,7 @@ def delete_neuron(tuned: Tuned, rng: Generator) -> Tuned | None:
 
 
 def change_activation(tuned: Tuned, rng: Generator) -> Tuned | None:
+    """Give a random neuron another activation function. The network's outputs keep theirs."""
     neurons = tuned.neurons
     if not (changeable := tuned.program.hidden if tuned.is_last else len(neurons)):
         return None

@@ -15,6 +15,8 @@ ACTIVATIONS: tuple[Activation, ...] = get_args(Activation)
 
 
 class Program(BaseConfig):
+    """One layer's neurons and links, without their weights."""
+
     inputs: Count
     outputs: Count
     convolutional: bool = False

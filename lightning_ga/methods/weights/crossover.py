@@ -35,6 +35,7 @@ def uniform(a: Weights, b: Weights, layers: Sequence[Layer], rng: Generator) -> 
 
 
 def average(a: Weights, b: Weights, layers: Sequence[Layer], rng: Generator) -> tuple[Weights, dict[str, Any]]:
+    """The child is the mean of its parents."""
     return towards(a, b, layers, 0.5), {"share_b": 0.5}
 
 

@@ -9,6 +9,8 @@ from lightning_ga.core.base_config import BaseConfig, Positive, Whole, key_error
 
 
 class PhiGene(BaseConfig):
+    """`method.phi`: the range from which founders draw φ. If it holds one value, φ does not evolve."""
+
     min: Whole = 1
     max: Whole = 1875
     factor: Positive = 1.0

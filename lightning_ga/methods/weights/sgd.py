@@ -11,6 +11,8 @@ from lightning_ga.methods.base import PILOT_STEPS, Context
 
 
 class SGD(BaseConfig):
+    """Trains one network with the module's own optimizer."""
+
     name: Literal["sgd"] = "sgd"
     phi: Count | Annotated[Literal["all"], AnyCase] = 1875
     """Each generation goes on from the last with a new optimizer and schedule. `all` is a single whole run."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from lightning_ga.core.layers import Layer
-from lightning_ga.core.records import SOUP, Candidate, Individual, Tuning
+from lightning_ga.core.records import Candidate, Individual, Tuning
 from lightning_ga.methods.weights.alignment import align
 from lightning_ga.methods.weights.crossover import towards
 
@@ -18,7 +18,7 @@ def greedy_soup(
         share = 1 / (ingredients + 1)
         weights, details = towards(soup.weights, aligned, layers, share), {"share_b": share, "_order": order}
         (tried,) = evaluate(
-            [Candidate(0, weights, (soup.id, other.id), (SOUP,), details, soup.genes, Tuning(refresh=True))]
+            [Candidate(0, weights, (soup.id, other.id), ("soup",), details, soup.genes, Tuning(refresh=True))]
         )
         if tried.cost < soup.cost:
             soup, ingredients = tried, ingredients + 1

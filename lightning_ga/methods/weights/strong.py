@@ -17,6 +17,8 @@ from lightning_ga.methods.base import PILOT_STEPS, Context
 
 
 class Strong(BaseConfig):
+    """Trains one network in `rounds` that share one schedule."""
+
     name: Literal["strong"] = "strong"
     rounds: Count = 10
     momentum: Annotated[Rate, Field(lt=1)] = 0.9

@@ -35,6 +35,8 @@ _PAPER_OMEGA = 0.8
 
 
 class WeightGA(BaseConfig):
+    """The paper's GA: the elite survive, and children are crossed, mutated and fine-tuned for φ steps."""
+
     name: Literal["weight_ga"] = "weight_ga"
     population: Count = 10
     elite: Whole = 3
@@ -203,6 +205,8 @@ class WeightGA(BaseConfig):
 
 
 class Recommended(WeightGA):
+    """The default method: lines from one ancestor are averaged in each generation, and their rates evolve."""
+
     name: Literal["recommended"] = "recommended"  # type: ignore[assignment]
     population: Count = 2
     elite: Whole = 0

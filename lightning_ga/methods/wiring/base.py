@@ -15,6 +15,8 @@ from lightning_ga.methods.base import Context
 
 
 class GraphMethod(BaseConfig):
+    """The base of the methods whose individuals are a `NeuronGraph`."""
+
     population: Count
 
     @property
@@ -25,9 +27,15 @@ class GraphMethod(BaseConfig):
     def needs(self) -> MethodRequirements:
         return MethodRequirements(model="NeuronGraph", evaluator="lightning_ga.methods.wiring.evaluator:GraphEvaluator")
 
+    def structure_key(self, individual: Individual) -> tuple[int, bytes]:
+        """A graph's links are among its weights."""
+        return individual.structure["hidden"], np.asarray(individual.weights.get("links", ())).tobytes()
+
 
 @dataclass(frozen=True)
 class Task:
+    """What a graph method needs to know of the data."""
+
     inputs: int
     outputs: int
     has_sequences: bool
@@ -62,6 +70,7 @@ class Task:
 
 
 def within(span: tuple[int, int], rng: Generator) -> int:
+    """A random whole number in the span, both ends included."""
     return int(rng.integers(span[0], span[1] + 1))
 
 

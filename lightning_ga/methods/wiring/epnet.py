@@ -13,7 +13,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from lightning_ga.core.base_config import Count, Number, Rate, Span, Whole
-from lightning_ga.core.records import FINAL, Candidate, Individual, Population, Tuning, ranked
+from lightning_ga.core.records import Candidate, Individual, Population, Tuning, ranked
 from lightning_ga.methods.base import Context
 from lightning_ga.methods.selection import rank_chances
 from lightning_ga.methods.wiring.base import GraphMethod, Task, pick, within
@@ -23,6 +23,8 @@ _SMALL_WEIGHT, _SMALLER_WEIGHT = 0.5, 0.1
 
 
 class EPNet(GraphMethod):
+    """Trains a network first, and changes its structure only if that fails: deleting before adding."""
+
     name: Literal["epnet"] = "epnet"
     population: Count = 20
     hidden: Span = (2, 3)
@@ -70,7 +72,7 @@ class EPNet(GraphMethod):
         """The best network trains on, with the validation examples too."""
         if self.final_phi and context.fitness.split == "val":
             best = ranked(population.members)[0]
-            final = Graph.of(best).candidate((best.id,), (FINAL,), self.final_phi)
+            final = Graph.of(best).candidate((best.id,), ("final",), self.final_phi)
             context.evaluate([replace(final, tuning=Tuning(average=0.5, with_validation=True))])
 
     def _offspring(
@@ -111,6 +113,7 @@ class EPNet(GraphMethod):
 
 
 def add_links(graph: Graph, importance: NDArray[Any], count: int, rng: Generator) -> Graph:
+    """Add `count` links with small weights, favouring the important ones."""
     added = _favouring(importance, graph.possible() & ~graph.links, count, rng)
     return graph.with_links(
         graph.links | added, graph.weight + added * rng.uniform(-_SMALLER_WEIGHT, _SMALLER_WEIGHT, added.shape)

@@ -30,6 +30,8 @@ _EXAMPLES_IN_A_BATCH = 2**16
 
 
 class GraphEvaluator:
+    """The `Evaluator` of neuron graphs. It leaves jobs with φ above 0 to a Trainer."""
+
     def __init__(self, worker: Worker) -> None:
         self._worker, self._fitness, self._device = worker, worker.config.fitness, worker.factory.data_device
         module = worker.factory.new_module()

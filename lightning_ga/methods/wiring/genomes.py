@@ -43,10 +43,12 @@ class Innovations:
 
 
 def quick(rng: np.random.Generator) -> Random:
+    """A generator seeded from `rng`. Python's draws single numbers faster than NumPy's."""
     return Random(int(rng.integers(2**63)))
 
 
 def distance(a: Genome, b: Genome, excess: float, disjoint: float, weight: float) -> float:
+    """NEAT's compatibility distance, with these three coefficients."""
     shared, apart = 0, 0.0
     for number, gene in a.items():
         if other := b.get(number):
@@ -68,6 +70,7 @@ def is_near(a: Genome, b: Genome, coefficients: tuple[float, float, float], thre
 
 
 def cross(fitter: Genome, other: Genome, rng: Random) -> Genome:
+    """The fitter parent's genes. A matching gene takes its weight from either parent."""
     child = {}
     for number, gene in fitter.items():
         match = other.get(number, gene)
@@ -86,6 +89,7 @@ def perturb(genome: Genome, power: float, redraw_rate: float, limit: float, rng:
 
 
 def split_link(genome: Genome, innovations: Innovations, rng: Random) -> Genome:
+    """Disable a random link, and put a new neuron with two links in its place."""
     enabled = [number for number, gene in genome.items() if gene[3]]
     if not enabled:
         return genome
@@ -115,6 +119,7 @@ def add_link(
 
 
 def express(genome: Genome, inputs: int, outputs: int, recurrent: bool, steepness: float) -> Graph:
+    """The network that a genome describes."""
     first_hidden = 1 + inputs + outputs
     hidden = _hidden(genome, first_hidden)
     if len(hidden) > 1 and not recurrent:
@@ -141,6 +146,7 @@ def _hidden(genome: Genome, first: int) -> list[int]:
 
 
 def reachable(start: int, links: Iterable[tuple[int, int]]) -> set[int]:
+    """The nodes that the links lead to from `start`, itself included."""
     targets = defaultdict(list)
     for source, target in links:
         targets[source].append(target)

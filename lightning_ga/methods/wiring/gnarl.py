@@ -17,6 +17,8 @@ from lightning_ga.methods.wiring.graph import Graph
 
 
 class GNARL(GraphMethod):
+    """Mutates the weights and links of recurrent networks, the more strongly the less fit they are."""
+
     name: Literal["gnarl"] = "gnarl"
     population: Annotated[Count, Field(ge=2)] = 50
     hidden: Span = (1, 5)
@@ -59,18 +61,22 @@ class GNARL(GraphMethod):
 
 
 def add_neurons(graph: Graph, count: int, rng: Generator) -> Graph:
+    """Add hidden neurons with no links."""
     for _ in range(count):
         graph = graph.with_neuron(graph.hidden)
     return graph
 
 
 def delete_neurons(graph: Graph, count: int, rng: Generator) -> Graph:
+    """Remove random hidden neurons, with their links."""
     return graph.without_neurons(np.flatnonzero(pick(np.ones(graph.hidden, bool), count, rng)))
 
 
 def add_links(graph: Graph, count: int, rng: Generator) -> Graph:
+    """Add random links, with weights of 0."""
     return graph.with_links(graph.links | pick(~graph.links, count, rng))
 
 
 def delete_links(graph: Graph, count: int, rng: Generator) -> Graph:
+    """Remove random links."""
     return graph.with_links(graph.links & ~pick(graph.links, count, rng))

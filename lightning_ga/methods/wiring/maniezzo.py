@@ -22,6 +22,8 @@ Granularity = Annotated[Count, Field(ge=2, le=24)]
 
 
 class Maniezzo(GraphMethod):
+    """Evolves a bit string of links and weights, and the number of bits that a weight has."""
+
     name: Literal["maniezzo"] = "maniezzo"
     population: Annotated[Count, Field(ge=2)] = 100
     hidden: Whole = 2

@@ -20,6 +20,8 @@ _STEEPNESS, _REDRAW_RATE, _SMALL_SPECIES = 4.9, 0.1, 5
 
 
 class NEAT(GraphMethod):
+    """Grows networks from minimal ones, and protects new structure in species."""
+
     name: Literal["neat"] = "neat"
     population: Count = 150
     coefficients: tuple[NonNegative, NonNegative, NonNegative] = (1.0, 1.0, 0.4)

@@ -13,6 +13,7 @@ _BATCHES = 2
 
 
 def is_classifier(scorer: Scorer, fitness: Fitness, weights: Weights) -> bool:
+    """Whether the built-in error can be counted. Raises `InputError` if it cannot and is the fitness."""
     required = fitness.is_error
     try:
         counts = [scorer.run(each, weights, _sample(each.sets))[1] for each in scorer.passes]
@@ -35,10 +36,12 @@ def is_classifier(scorer: Scorer, fitness: Fitness, weights: Weights) -> bool:
 
 
 def first_logged(scorer: Scorer, weights: Weights) -> dict[str, float]:
+    """What the module logs on the split of its fitness."""
     return scorer.run(scorer.passes[0], weights, _sample(scorer.passes[0].sets))[0]
 
 
 def try_scoring(scorer: Scorer, metric: str, weights: Weights) -> None:
+    """Try every pass, and raise `InputError` if the fitness metric is not among the results."""
     try:
         logged = [scorer.run(each, weights, _sample(each.sets))[0] for each in scorer.passes]
     except NotAClassifier as reason:

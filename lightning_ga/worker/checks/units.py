@@ -24,6 +24,7 @@ class Units:
 
 
 def is_norm(module: nn.Module) -> bool:
+    """Whether this is a normalisation layer, torch's or one that is named like them."""
     return isinstance(module, _NORMS) or type(module).__name__.endswith(("Norm", "Norm2d"))
 
 

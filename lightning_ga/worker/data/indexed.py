@@ -26,6 +26,7 @@ from lightning_ga.worker.isolation import seed_cpu
 
 
 def is_indexed(loader: object) -> bool:
+    """Whether this is an ordinary DataLoader, whose examples can be fetched by index."""
     return (
         isinstance(loader, DataLoader)
         and type(loader).__iter__ is DataLoader.__iter__
@@ -35,6 +36,8 @@ def is_indexed(loader: object) -> bool:
 
 
 class Indexed:
+    """Wraps a DataLoader for which `is_indexed` holds."""
+
     def __init__(self, loader: DataLoader[Any]) -> None:
         self.loader = loader
         self._fetcher = _Fetcher(loader)

@@ -53,16 +53,20 @@ def _forking(loader: Any) -> Any:
 
 
 def feed_seed(job_seed: int, loader: int) -> int:
+    """The seed for the order of one of a job's training loaders."""
     return derive(job_seed, "feed", loader)
 
 
 def leaves(loaders: Any) -> list[Any]:
+    """The single loaders within a list, dict or CombinedLoader of them."""
     found: list[Any] = []
     map_loaders(found.append, loaders)
     return found
 
 
 class Data:
+    """The loaders of each split, from the DataModule or from the module itself."""
+
     def __init__(
         self, factory: ModuleFactory, arguments: Mapping[str, Any] | None = None, for_scoring: bool = True
     ) -> None:

@@ -24,12 +24,15 @@ MOST_UNSIZED_BATCHES = 10_000
 
 
 def examples_in(batch: Any) -> int:
+    """A batch's size as Lightning finds it, or else 1."""
     with suppress(Exception):  # Lightning finds no size in a batch without tensors.
         return extract_batch_size(batch)
     return 1
 
 
 class ScoringSet:
+    """The batches of one loader, or of a fixed `subset` of its examples."""
+
     def __init__(self, split: str, loader: Any, seed: int, subset: int | None, widen: int | None) -> None:
         """`widen` joins that many batches and keeps the last short one; the built-in error depends on neither."""
         self._split, self._loader, self._seed, self._subset = split, loader, seed, subset
@@ -132,6 +135,7 @@ class _BatchPickler(wire.Pickler):
 
 
 def pack(batch: Any) -> bytes:
+    """A batch as a pickle, without the larger tensors that its own may be slices of."""
     buffer = io.BytesIO()
     _BatchPickler(buffer).dump(batch)
     return buffer.getvalue()

@@ -12,7 +12,7 @@ from lightning_ga.worker.replay import cuda
 from lightning_ga.worker.replay.batches import ReadAhead
 from lightning_ga.worker.replay.fine_tune import LaneFit, Turns
 from lightning_ga.worker.replay.lane import Lane, resident_data
-from lightning_ga.worker.replay.schedule import Schedule
+from lightning_ga.worker.replay.schedule import OptimizerSchedule
 from lightning_ga.worker.replay.scoring import LaneScorer
 from lightning_ga.worker.training.fine_tune import throttled
 
@@ -86,7 +86,7 @@ class ReplayEvaluator:
         reader = ReadAhead(indexed) if indexed and has_workers else None
         places = range(self.most_lanes if indexed else 1)  # Jobs read a stream one after another.
         running: dict[int, tuple[LaneFit, Turns]] = {}
-        schedules: dict[str, Schedule] = {}
+        schedules: dict[str, OptimizerSchedule] = {}
         while waiting or running:
             # One at a time, so that the GPU works while the next is set up.
             if waiting and (place := next((each for each in places if each not in running), None)) is not None:

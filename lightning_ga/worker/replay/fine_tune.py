@@ -15,7 +15,7 @@ from lightning_ga.worker.isolation import seed_all
 from lightning_ga.worker.replay import update
 from lightning_ga.worker.replay.batches import Place, ReadAhead, places, plan_rows, taken_apart, tasks
 from lightning_ga.worker.replay.lane import PLANNED_STEPS, Lane
-from lightning_ga.worker.replay.schedule import Schedule
+from lightning_ga.worker.replay.schedule import OptimizerSchedule
 from lightning_ga.worker.stepping.conditions import Unsupported
 from lightning_ga.worker.stepping.guard import is_checked
 from lightning_ga.worker.training import statistics
@@ -36,7 +36,7 @@ class LaneFit:
     """Take `turns` to their end, each within `with lane.stream:`. The attributes then hold the result."""
 
     def __init__(
-        self, worker: Worker, lane: Lane, job: Job, reader: ReadAhead | None, schedules: dict[str, Schedule]
+        self, worker: Worker, lane: Lane, job: Job, reader: ReadAhead | None, schedules: dict[str, OptimizerSchedule]
     ) -> None:
         """`reader` and `schedules` are shared with the other jobs that train on the same data."""
         self.job, self.lane, self._worker, self._reader, self._schedules = job, lane, worker, reader, schedules
@@ -72,7 +72,7 @@ class LaneFit:
         optimizer_state = (
             OptimizerState(trainer, job.tuning.inherit, job.carry, job.phi) if job.tuning.inherit != "weights" else None
         )
-        schedule = self._shared(Schedule(trainer, overrides, job, len(feed)))
+        schedule = self._shared(OptimizerSchedule(trainer, overrides, job, len(feed)))
         source, follower, tensors = self._source(feed, job.phi), None, frozenset[str]()
         checks: deque[tuple[int, Tensor, Any]] = deque()
         for steps in self._stretches(feed, job.phi):
@@ -120,7 +120,7 @@ class LaneFit:
         every = places(len(feed), self._worker.config.trainer.accumulate_grad_batches)
         return itertools.batched(itertools.islice(every, steps), PLANNED_STEPS)  # noqa: B911 (the last is shorter)
 
-    def _shared(self, own: Schedule) -> Schedule:
+    def _shared(self, own: OptimizerSchedule) -> OptimizerSchedule:
         """The schedule of an earlier job with the same settings, if there is one."""
         job = self.job
         if not own.is_shareable:

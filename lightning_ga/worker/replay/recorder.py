@@ -22,6 +22,7 @@ _MOST_RECORDINGS = 16
 
 
 def unwatched[T](part: Callable[[], T]) -> T:
+    """The `Watch` that checks nothing."""
     return part()
 
 

@@ -20,7 +20,7 @@ from lightning_ga.worker.training.optimizers import step_schedulers
 from lightning_ga.worker.training.overrides import OptimizerOverrides
 
 
-class Schedule:
+class OptimizerSchedule:
     """Takes over the optimizer and schedulers that the Trainer has now, for a job with `batches` in an epoch."""
 
     def __init__(self, trainer: Trainer, overrides: OptimizerOverrides, job: Job, batches: int) -> None:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class LaneScorer:
+    """Each replayed pass has a stream of its own, from `first_stream` on."""
+
     def __init__(self, worker: Worker, first_stream: int) -> None:
         self._worker, self._first_stream = worker, first_stream
         self._passes: dict[int, ReplayedPass] = {}

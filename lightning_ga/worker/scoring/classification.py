@@ -15,7 +15,7 @@ _LOSSES = ("cross_entropy", "nll_loss", "binary_cross_entropy", "binary_cross_en
 
 
 class NotAClassifier(Exception):
-    pass
+    """The error cannot be counted. The message says why."""
 
 
 class LossWatch(TorchFunctionMode):

@@ -39,6 +39,8 @@ class Pass:
 
 
 class Scorer:
+    """Measures fitness, errors and logged metrics, in one of its `passes` for each split."""
+
     def __init__(
         self,
         factory: ModuleFactory,

@@ -58,6 +58,8 @@ def is_faster_stacked(config: WorkerConfig, info: ModelInfo) -> bool:
 
 
 class StackingCheck:
+    """Tries a worker's module in a stack."""
+
     def __init__(self, worker: Worker) -> None:
         self._worker, self._factory = worker, worker.factory
 

@@ -36,6 +36,8 @@ def _rate(job: Job) -> float:
 
 
 class StackedFit:
+    """Trains several jobs as the slots of one module."""
+
     def __init__(
         self,
         worker: Worker,

@@ -46,6 +46,8 @@ class Recordings:
 
 
 class Gradients:
+    """Call it with a stack's tensors and batch, for one step's results."""
+
     def __init__(self, module: LightningModule, stack: Stack, recordings: Recordings, randomness: Randomness) -> None:
         self._module, self._stack, self._recordings, self._randomness = module, stack, recordings, randomness
         self._step = with_index(module.training_step)

@@ -25,6 +25,8 @@ class _Caller(nn.Module):
 
 
 class Stack:
+    """Puts several individuals' weights into one module, and takes them out again."""
+
     def __init__(self, module: nn.Module, individuals: Sequence[Weights], optimizers: Sequence[Optimizer] = ()) -> None:
         """Changes `module` in place, so that its own optimizers and schedulers go on working."""
         self.size = len(individuals)

@@ -32,6 +32,8 @@ _SECONDS_BETWEEN_REPORTS = 0.2
 
 @dataclass
 class Fit:
+    """The module after a fine-tune, and how that went."""
+
     module: LightningModule
     steps: int = 0
     diverged: bool = False
@@ -39,6 +41,8 @@ class Fit:
 
 
 class FineTuner:
+    """Runs `Trainer.fit` on a new module with the given weights."""
+
     def __init__(self, factory: ModuleFactory, data: Data) -> None:
         self._factory, self._data = factory, data
         self.optimizers = Optimizers(factory.config)
@@ -89,6 +93,7 @@ class FineTuner:
 
 
 def throttled[T](report: Callable[[T], None]) -> Callable[[T], None]:
+    """`report`, leaving out the calls that follow too closely on another."""
     last = time.monotonic()
 
     def now_and_then(steps: T) -> None:

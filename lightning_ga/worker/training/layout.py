@@ -21,10 +21,12 @@ _TINY_MAP = 4
 
 
 def convolutions(module: nn.Module) -> list[nn.Module]:
+    """The module's 2D convolutions, in order."""
     return [each for each in module.modules() if isinstance(each, nn.Conv2d | nn.ConvTranspose2d)]
 
 
 def apply_layout(module: nn.Module, layout: Layout) -> None:
+    """Change the module's convolutions in place."""
     if layout == "plain":
         return
     layers = convolutions(module)

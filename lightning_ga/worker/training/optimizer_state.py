@@ -18,6 +18,8 @@ from lightning_ga.worker.training.overrides import base_rate
 
 
 class OptimizerState:
+    """Loads a parent's state into a Trainer's optimizers, and gives theirs to the children."""
+
     def __init__(self, trainer: Trainer, inherit: Inheritance, carry: Mapping[str, Any], phi: int) -> None:
         """Load `carry` into the Trainer's new optimizers and schedulers."""
         self._trainer, self._inherit = trainer, inherit

@@ -22,6 +22,8 @@ def step_schedulers(module: LightningModule, configs: Sequence[Any], epoch: int,
 
 
 class Optimizers:
+    """Wraps a module's `configure_optimizers`, or replaces it by the config's `optimizer`."""
+
     def __init__(self, config: WorkerConfig) -> None:
         if config.lr_scheduler and not config.optimizer:
             raise InputError("lr_scheduler: needs an `optimizer` beside it.")

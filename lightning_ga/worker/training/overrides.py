@@ -27,6 +27,8 @@ def base_rate(group: dict[str, Any]) -> float:
 
 
 class OptimizerOverrides:
+    """Steers the optimizers of one fine-tune, and keeps its average of the weights."""
+
     def __init__(self, optimizers: Sequence[Optimizer], schedules: Sequence[Any], job: Job) -> None:
         tuning = job.tuning
         self._tuning, self._phi, self._steps = tuning, job.phi, 0

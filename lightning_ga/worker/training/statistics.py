@@ -22,6 +22,7 @@ def are_stale(job: Job, weights: Weights) -> bool:
 
 
 def tracking_norms(module: nn.Module) -> list[Any]:
+    """The module's norms that keep running statistics."""
     return [each for each in module.modules() if isinstance(each, NormBase) and each.track_running_stats]
 
 

@@ -8,9 +8,12 @@ from typing import Any
 from lightning_ga.core.errors import InputError
 from lightning_ga.storage.files import LOCK, read_json, write_json
 from lightning_ga.storage.folder import FORMAT, RunFolder, require_format
+from lightning_ga.storage.migrations import current_settings
 
 
 class ComparisonFolder:
+    """The paths within a comparison's folder, and its plan."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.report = self.path / "report.html"
@@ -22,7 +25,7 @@ class ComparisonFolder:
 
     def plan(self) -> dict[str, Any]:
         """`configs` by name and without credentials, `seeds`, the budget's `unit`, its `terms` in words, and `by`."""
-        plan = read_json(self._plan)
+        plan = dict(current_settings(read_json(self._plan)))
         require_format(self.path, plan)
         return plan
 

@@ -1,22 +1,27 @@
 """Which founder each of the winner's units descends from, replayed from what the operators logged."""
 
 from collections import Counter
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lightning_ga.core.records import Record
-from lightning_ga.reporting.history import RunHistory
+
+if TYPE_CHECKING:
+    from lightning_ga.reporting.history import RunHistory
 
 Shares = NDArray[np.float32]
 """A row for each unit and a column for each source. A row sums to 1: an averaged unit has several sources."""
 
 
 def sources(run: RunHistory) -> list[str]:
+    """The names of the columns of `Shares`."""
     return [*(f"founder {each.id}" for each in run.ancestry if not run.parents(each)), "redrawn", "not logged"]
 
 
 def shares(run: RunHistory, layer: str, units: int) -> Shares:
+    """Where the units of one of the winner's layers come from."""
     founders = [each.id for each in run.ancestry if not run.parents(each)]
     pure = np.eye(len(founders) + 2, dtype=np.float32)
     children = Counter(parent.id for each in run.ancestry for parent in run.parents(each))

@@ -1,0 +1,34 @@
+"""Reads what earlier formats stored as the current format would have it. The files themselves are not rewritten."""
+
+from typing import Any
+
+# Formats 1 and 2 name classes by these modules.
+_MOVED = {
+    "zoo.block_graph": "zoo",
+    "zoo.neuron_graph": "zoo",
+    "zoo.program_chain": "zoo",
+    "methods.cooperative": "methods.programs.cooperative",
+    "operators.selection": "methods.selection",
+    **{f"operators.{name}": f"methods.weights.{name}" for name in ("crossover", "mutation")},
+    **{f"methods.{name}": f"methods.weights.{name}" for name in ("sgd", "strong", "weight_ga")},
+    **{f"methods.{name}": f"methods.wiring.{name}" for name in ("epnet", "gnarl", "maniezzo", "neat")},
+    **{f"methods.{name}": f"methods.cnn.{name}" for name in ("cgp_cnn", "codeepneat")},
+}
+
+
+def current_settings(stored: Any) -> Any:
+    """Settings, or anything that holds them, with each `class_path` as it is today."""
+    if isinstance(stored, dict):
+        return {key: _path(each) if key == "class_path" else current_settings(each) for key, each in stored.items()}
+    return list(map(current_settings, stored)) if isinstance(stored, list) else stored
+
+
+def current_record(stored: dict[str, Any]) -> dict[str, Any]:
+    """A `Record`'s fields. Up to format 2, only its operator told that a method made it once the run had stopped."""
+    return {"concludes": stored["operators"] in ("soup", "final"), **stored}
+
+
+def _path(stored: Any) -> Any:
+    module, _, name = str(stored).rpartition(".")
+    package, _, inner = module.partition(".")
+    return f"{package}.{_MOVED[inner]}.{name}" if package == "lightning_ga" and inner in _MOVED else stored
