@@ -43,6 +43,10 @@ def evolve(
         out: The run's folder; by default a new one under `mlruns/`.
         progress: Whether to show progress on stderr.
         settings: Any key of a config, such as `method={"population": 6}` or `stop={"generations": 5}`.
+
+    Raises:
+        InputError: A setting is wrong, or the module fails a check. Nothing has been trained.
+        RunError: The run cannot go on. What was finished is saved. Your own exceptions arrive as they are.
     """
     files = _listed(config)
     with (
@@ -59,7 +63,15 @@ def evolve(
 def resume(folder: str | Path, *, overrides: Sequence[str] = (), progress: bool = True, **settings: Any) -> Run:
     """Go on with a stopped run, or extend a finished one with a larger `stop`.
 
-    Whatever `evolve` was given as a Python object is given again, as in `model=...` and `data=...`.
+    Args:
+        folder: The run's folder, which may have moved.
+        overrides: Lines of `key.path=value`, which override everything else.
+        progress: Whether to show progress on stderr.
+        settings: Keys that may change, such as `stop` and `executor`. Whatever `evolve` was given as a Python object
+            is given again, as in `model=...` and `data=...`.
+
+    Raises:
+        InputError: The folder is no run or is in use, or a change would make it another experiment.
     """
     run = RunFolder.existing(Path(folder).expanduser())
     with Signals() as signals, run.locked(), _configured([run.config], overrides, settings, progress) as (config, view):
@@ -75,7 +87,10 @@ def check(
     overrides: Sequence[str] = (),
     **settings: Any,
 ) -> ModelInfo:
-    """Build everything as `evolve` would, train two steps, try the scoring, and return what was found."""
+    """Build everything as `evolve` would, train two steps, try the scoring, and return what was found.
+
+    It takes the arguments of `evolve`, and raises what that would. The result's `layers` are those that will evolve.
+    """
     arguments = settings | as_code(model_factory, datamodule)
     with Signals(), _configured(_listed(config), overrides, arguments, True) as (resolved, view):
         resolved = launch.settled(resolved)

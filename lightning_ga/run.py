@@ -28,10 +28,12 @@ class Run:
 
     @property
     def folder(self) -> Path:
+        """Where the run's files are."""
         return self._folder.path
 
     @property
     def best_checkpoint(self) -> Path:
+        """best.ckpt, which your module's `load_from_checkpoint` opens."""
         return self._folder.best
 
     @property

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 import pytest
+from click.testing import CliRunner
 from pydantic import BaseModel
 
 import lightning_ga
@@ -12,6 +13,7 @@ from lightning_ga import zoo
 from lightning_ga.cli import main
 from lightning_ga.config import shipped
 from lightning_ga.config.schema import Config
+from lightning_ga.core.process import reusing_processes
 from lightning_ga.methods import BY_NAME
 from tests.support import ROOT
 
@@ -22,6 +24,28 @@ def test_an_example_runs_and_improves(example):
     (report,) = Path("mlruns").glob("*/report.html")
     best = lightning_ga.load(report.parent).generations["best/fitness"]
     assert best.iloc[-1] < best.iloc[0]
+
+
+def test_the_tutorial_runs_as_it_is_written(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    names, page = {}, (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+    with reusing_processes():
+        for language, file, code in re.findall(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', page, re.M | re.S):
+            if file:
+                Path(file).write_text(code, encoding="utf-8")
+            elif language == "python":
+                exec(code, names)
+            else:  # `ui` never ends, and has a test of its own.
+                for _, *words in (line.split() for line in code.splitlines() if line != "lightning-ga ui"):
+                    CliRunner().invoke(main, words, catch_exceptions=False, standalone_mode=False)
+    assert len(names["longer"].generations) == 5
+    assert names["longer"].result["best"]["test_error"] < 0.06
+    assert "model.dropout" in Path("second/schedule.csv").read_text()
+
+
+def test_the_api_reference_is_what_the_docstrings_say():
+    made = runpy.run_path(str(ROOT / "docs/make_api.py"))["page"]()
+    assert made == (ROOT / "docs/api.md").read_text(encoding="utf-8"), "Run python docs/make_api.py"
 
 
 def test_the_example_config_builds(monkeypatch):

@@ -56,6 +56,7 @@ class Comparison:
 
     @property
     def folder(self) -> Path:
+        """Where the comparison's files and run folders are."""
         return self._folder.path
 
     @property

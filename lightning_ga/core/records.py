@@ -87,6 +87,7 @@ class Individual:
 
     @property
     def diverged(self) -> bool:
+        """Whether its weights or fitness became NaN or infinite."""
         return math.isinf(self.cost)
 
     @property
@@ -135,6 +136,7 @@ class Record:
 
     @property
     def public_details(self) -> dict[str, Any]:
+        """Those that become columns and MLflow parameters."""
         return {key: value for key, value in self.details.items() if not key.startswith("_")}
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 # Formats 1 and 2 name classes by these modules.
 _MOVED = {
-    "zoo.block_graph": "zoo",
-    "zoo.neuron_graph": "zoo",
-    "zoo.program_chain": "zoo",
+    "zoo.block_graph": "methods.cnn.module",
+    "zoo.neuron_graph": "methods.wiring.module",
+    "zoo.program_chain": "methods.programs.module",
     "methods.cooperative": "methods.programs.cooperative",
     "operators.selection": "methods.selection",
     **{f"operators.{name}": f"methods.weights.{name}" for name in ("crossover", "mutation")},

@@ -9,6 +9,7 @@ import pytest
 
 import lightning_ga
 from benchmarks import loopback
+from lightning_ga.core.process import reusing_processes
 from tests import modules as m
 from tests.executors import contract
 from tests.support import ROOT, evolve, results
@@ -24,7 +25,8 @@ from tests.support import ROOT, evolve, results
     ids=["serial", "processes", "stacked"],
 )
 def test_the_contract(executor, exact):
-    contract.check(executor, exact)
+    with reusing_processes():
+        contract.check(executor, exact)
 
 
 @pytest.mark.skipif(not loopback.is_possible(), reason="needs `unshare` and `ip`, to keep Ray on loopback")
@@ -59,32 +61,58 @@ def test_dropout_and_random_data_do_not_depend_on_the_worker(data, workers, thre
 
 
 SCRIPT = """
+from typing import TYPE_CHECKING
+
+from torch.utils.data import DataLoader
+
 import lightning_ga
-from tests.modules import Classifier, Points
+from tests.modules import Classifier, Noisy, Points
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 print("script ran")
 SCALE = 2
 
 class Mine(Classifier):
-    def forward(self, x):
+    def __init__(self, lr: float, unused: Tensor | None = None):
+        super().__init__(lr)
+
+    def forward(self, x: Tensor) -> Tensor:
         return SCALE * self.net(x)
 
-class MyData(Points):
+class Examples(Noisy):
     pass
+
+class MyData(Points):
+    def train_dataloader(self):
+        return DataLoader(Examples(*self.sets[0].tensors), 16, num_workers=1)
 
 method = {"name": "weight_ga", "population": 3, "elite": 1, "phi": 4}
 settings = {"method": method, "tracking": False, "executor": {"workers": 2}}
 run = lightning_ga.evolve(lambda: Mine(0.1), MyData(), stop={"generations": 2}, **settings)
-print(type(run.best_module) is Mine, len(run.individuals))
+serial = lightning_ga.evolve(Mine(0.1), MyData(), stop={"generations": 1}, **settings | {"executor": "serial"})
+print(type(run.best_module) is Mine, len(run.individuals), len(serial.individuals))
 """
 
 
 def test_a_class_from_a_script_with_no_main_guard_trains_in_workers():
+    """Its annotations cannot be evaluated, and a fork server could not give its data set to a loader's worker."""
     Path("script.py").write_text(SCRIPT)
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, timeout=300)
-    assert done.stdout == "script ran\nTrue 5\n", done.stderr
+    assert done.stdout == "script ran\nTrue 5 3\n", done.stderr
     assert "workers: 2" in done.stderr
     assert "script ran" not in done.stderr
+
+
+@pytest.mark.parametrize(("version", "blames_python"), [((3, 14, 0), False), ((3, 15, 0), True)])
+def test_asking_for_a_missing_ray_names_the_cause(version, blames_python, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    monkeypatch.delitem(sys.modules, "lightning_ga.executors.ray", raising=False)
+    with monkeypatch.context() as patch, pytest.raises(lightning_ga.InputError, match="ray is not installed") as raised:
+        patch.setattr(sys, "version_info", version)
+        evolve(executor={"name": "ray"})
+    assert ("no build for Python 3.15" in str(raised.value)) == blames_python
 
 
 def test_what_cannot_be_pickled_trains_in_this_process(capsys):

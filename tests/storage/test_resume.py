@@ -9,6 +9,9 @@ import torch
 import lightning_ga
 from lightning_ga import InputError
 from lightning_ga.comparing.running import resume_comparison
+from lightning_ga.core.classes import import_object
+from lightning_ga.storage.folder import RunFolder
+from lightning_ga.storage.migrations import current_settings
 from tests import modules as m
 from tests.support import ROOT, evolve, results
 
@@ -188,3 +191,36 @@ def test_a_comparison_of_format_2_opens_whole_and_its_runs_resume():
         new = lightning_ga.resume(old.folder, stop={"generations": 5, "work": None}, progress=False)
         assert new.result["generations"] == 5
         assert new.individuals[: len(table)][table.columns].equals(table)
+
+
+def test_a_run_of_format_2_that_names_a_class_which_has_moved_opens_and_resumes():
+    """Format 2 stored this path for a class that was passed in Python."""
+    shutil.copytree(ROOT / "tests/fixtures/format-2/runs/neat-seed0", "run")
+    for path in (Path("run/config.yaml"), Path("run/run.json")):
+        path.write_text(path.read_text().replace("zoo.NeuronGraph", "zoo.neuron_graph.NeuronGraph"))
+    assert type(lightning_ga.load("run").best_module) is lightning_ga.zoo.NeuronGraph
+    assert resume(stop={"generations": 3, "work": None}).result["generations"] == 3
+    assert resume(model=lightning_ga.zoo.NeuronGraph, stop={"generations": 4}).result["generations"] == 4
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        "zoo.block_graph.BlockGraph",
+        "zoo.program_chain.ProgramChain",
+        "methods.neat.NEAT",
+        "methods.codeepneat.CoDeepNEAT",
+        "methods.cooperative.Cooperative",
+        "methods.strong.Strong",
+        "operators.selection.tournament",
+        "operators.crossover.uniform",
+    ],
+)
+def test_a_stored_class_path_leads_to_its_class(stored):
+    (current,) = current_settings([{"class_path": f"lightning_ga.{stored}"}])
+    assert import_object(current["class_path"], "").__name__ == stored.rpartition(".")[2]
+
+
+def test_the_soup_of_a_run_of_format_2_still_concludes_it():
+    records = RunFolder(ROOT / "tests/fixtures/format-2/runs/recommended-seed0").records()
+    assert {(each.operators == "soup", each.concludes) for each in records} == {(True, True), (False, False)}

@@ -1,0 +1,133 @@
+"""Each private name of torch and Lightning still does what compat.py takes it for."""
+
+import importlib.metadata
+
+import lightning as L
+import psutil
+import pytest
+import torch
+from lightning.fabric.utilities import registry
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities import CombinedLoader
+from torch import nn
+from torch.optim import lr_scheduler
+from torch.utils.data import DataLoader
+
+from lightning_ga import compat
+from tests import modules as m
+from tests.support import is_gone
+
+QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "accelerator": "cpu"}
+
+
+def test_the_bases_of_convolutions_and_norms():
+    assert all(issubclass(each, compat.ConvBase) for each in (nn.Conv1d, nn.Conv3d, nn.ConvTranspose2d))
+    assert all(issubclass(each, compat.NormBase) for each in (nn.BatchNorm1d, nn.InstanceNorm2d, nn.SyncBatchNorm))
+    assert not issubclass(nn.LayerNorm, compat.NormBase)
+
+
+def test_trees():
+    tree = {"a": [1, 2], "b": (3,)}
+    leaves, structure = compat.tree_flatten(tree)
+    assert leaves == compat.tree_leaves(tree) == [1, 2, 3]
+    assert compat.tree_unflatten("123", structure) == compat.tree_map(str, tree) == {"a": ["1", "2"], "b": ("3",)}
+
+
+def test_a_trace_repeats_a_function_and_names_the_unsafe_view():
+    weight = torch.rand(4, 2)
+    traced = compat.make_fx(lambda x: x @ weight)(torch.rand(2, 3, 4))
+    assert torch.equal(traced(x := torch.rand(2, 3, 4)), x @ weight)
+    assert compat.UNSAFE_VIEW in [each.target for each in traced.graph.nodes]
+
+
+@pytest.mark.parametrize("name", vars(compat.foreach))
+def test_an_operation_on_a_list_equals_that_on_each(name):
+    others = {"norm": 0, "sqrt_": 0, "zero_": 0, "addcmul_": 2, "lerp_": 2}.get(name, 1)
+    first, *rest = ([torch.rand(3) + 1, torch.rand(2) + 1] for _ in range(1 + others))
+    expected = [
+        getattr(torch.Tensor, name.replace("maximum_", "maximum"))(a.clone(), *b)
+        for a, *b in zip(first, *rest, strict=True)
+    ]
+    result = getattr(compat.foreach, name)(first, *rest)
+    torch.testing.assert_close(list(first if name.endswith("_") else result), expected)
+
+
+def test_the_attribute_that_holds_the_trainer():
+    vars(module := m.Classifier())[compat.TRAINER_ATTRIBUTE] = stand_in = object()
+    assert module.trainer is stand_in
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_cublas_workspaces_are_freed():
+    matrix = torch.rand(64, 64, device="cuda")
+    torch.mm(matrix, matrix)
+    before = torch.cuda.memory_allocated()
+    compat.free_cublas_workspaces()
+    assert torch.cuda.memory_allocated() < before
+
+
+def test_a_replaced_convolution_gets_the_layers_tensors():
+    compat.replace_convolution(layer := nn.Conv2d(1, 1, 1), lambda *tensors: tensors)
+    assert list(map(id, layer(maps := torch.rand(1, 1, 2, 2)))) == list(map(id, (maps, layer.weight, layer.bias)))
+
+
+def test_inner_schedulers_and_step_hooks_are_found():
+    optimizer = torch.optim.SGD([nn.Parameter(torch.zeros(1))], 0.1)
+    inner = [lr_scheduler.LinearLR(optimizer), lr_scheduler.ExponentialLR(optimizer, 0.9)]
+    for outer in (lr_scheduler.SequentialLR(optimizer, inner, [3]), lr_scheduler.ChainedScheduler(inner)):
+        assert compat.inner_schedulers(outer) == inner
+    for register in (optimizer.register_step_pre_hook, optimizer.register_step_post_hook):
+        assert not compat.has_step_hooks(optimizer)
+        with register(print):
+            assert compat.has_step_hooks(optimizer)
+
+
+def test_a_loaders_persistent_workers_are_ended():
+    loader = DataLoader(range(4), num_workers=1, persistent_workers=True, multiprocessing_context="fork")
+    before = set(psutil.Process().children())
+    list(loader)
+    (worker,) = set(psutil.Process().children()) - before
+    compat.end_workers(loader)
+    assert is_gone(worker)
+
+
+def test_a_combined_loader_keeps_its_mode():
+    combined = compat.combined_like(CombinedLoader([[0], [0]], "max_size_cycle"), [[1, 2], [3]])
+    assert [batch for batch, *_ in combined] == [[1, 3], [2, 3]]
+
+
+class AllInOne(L.LightningModule):
+    def __init__(self, settings):
+        super().__init__()
+        self.save_hyperparameters(settings)
+
+
+def test_the_argument_that_holds_all_hyperparameters():
+    assert compat.hparams_name(AllInOne({"lr": 1})) == "settings"
+
+
+class Holder(L.LightningModule):
+    def __init__(self, activation: nn.Module):
+        super().__init__()
+        self.activation = activation
+
+
+def test_lightning_builds_the_objects_in_cli_arguments():
+    arguments = compat.as_cli_arguments(
+        {"activation": {"class_path": "torch.nn.Tanh"}}, "tests.test_compat.Holder", "lightning.pytorch"
+    )
+    torch.save({"state_dict": {}, "hyper_parameters": arguments, "pytorch-lightning_version": L.__version__}, "a.ckpt")
+    assert isinstance(Holder.load_from_checkpoint("a.ckpt").activation, nn.Tanh)
+
+
+def test_a_built_trainer_takes_another_length():
+    compat.set_length(trainer := L.Trainer(max_steps=1, **QUIET), 7, 3, 5)
+    assert (trainer.max_steps, trainer.max_epochs, trainer.num_training_batches) == (7, 3, 5)
+
+
+def test_a_trainer_searches_for_plugins_once(monkeypatch):
+    with compat.known_plugins(LightningEnvironment):
+        L.Trainer(**QUIET)
+        monkeypatch.setattr(importlib.metadata, "distributions", lambda **_: pytest.fail("searched again"))
+        L.Trainer(**QUIET)
+    assert registry.entry_points is importlib.metadata.entry_points
