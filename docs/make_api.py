@@ -15,8 +15,9 @@ NAMES = [
 ]
 HEAD = """# API reference
 
-`python docs/make_api.py` makes this page from the docstrings. [Python and extensions](python.md) has examples, and [the zoo](zoo.md) the
-shipped models and data. Import each name from `lightning_ga`, but for `Plan`, `Record`, `Generation` and `Method`, which you never build.
+`python docs/make_api.py` makes this page from the docstrings. [Python and extensions](python.md) has examples, and
+[the zoo](zoo.md) the shipped models and data. Import each name from `lightning_ga`, but for `Plan`, `Record`,
+`Generation` and `Method`, which you never build.
 """
 
 

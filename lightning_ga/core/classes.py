@@ -44,7 +44,7 @@ def import_object(path: str, key: str) -> Any:
         ) from None
     if not hasattr(module, name):
         root = module_name.partition(".")[0]
-        own = [
+        own = getattr(module, "__all__", None) or [
             each
             for each, value in vars(module).items()
             if callable(value) and str(getattr(value, "__module__", "")).startswith(root) and each[0] != "_"

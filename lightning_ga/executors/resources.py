@@ -1,5 +1,6 @@
 """What this machine, or the container around this process, has to offer."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -30,6 +31,8 @@ def worker_environment(threads: int) -> dict[str, str]:
         # glibc would give each large tensor back to the system and fault it in again at the next step.
         **dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**30)),
         **short_spin(),
+        # CUDA would put all streams in 8 queues, where they wait for each other.
+        "CUDA_DEVICE_MAX_CONNECTIONS": os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS", "32"),
     }
 
 

@@ -212,7 +212,7 @@ def test_a_run_of_format_2_that_names_a_class_which_has_moved_opens_and_resumes(
         "methods.codeepneat.CoDeepNEAT",
         "methods.cooperative.Cooperative",
         "methods.strong.Strong",
-        "operators.selection.tournament",
+        "operators.selection.by_tournament",
         "operators.crossover.uniform",
     ],
 )

@@ -2,10 +2,9 @@
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from torch import Tensor
 
 from lightning_ga.core.records import genes_of
@@ -28,7 +27,8 @@ if TYPE_CHECKING:
 Turns = Generator[None]
 """Work that pauses whenever another lane may have a turn."""
 
-_STEPS_IN_A_TURN = 8
+_STEPS_IN_A_TURN = 20
+_BURST, _SMALL_BYTES = 5, 16 * 2**20
 _BATCHES_UNDER_WAY = 4
 
 
@@ -76,7 +76,7 @@ class LaneFit:
         source, follower, tensors = self._source(feed, job.phi), None, frozenset[str]()
         checks: deque[tuple[int, Tensor, Any]] = deque()
         for steps in self._stretches(feed, job.phi):
-            first = overrides.groups_at(optimizer, self.steps)
+            first = list(map(dict, overrides.groups_at(optimizer, self.steps)))  # The schedulers change their own.
             settings = schedule.settings(self.steps, len(steps))
             if not follower:
                 tensors = update.varying(optimizer, genes_of("optimizer", job.genes), settings)
@@ -85,11 +85,13 @@ class LaneFit:
             if not is_steady or update.built_in(optimizer, first, tensors) != follower.built_in:
                 raise Unsupported("its schedule changes a setting that the recording has built in")
             self._batches += sum(each.batches for each in steps)
-            for queue_step in self._queued(source, steps, settings):
-                self.steps += 1
-                queue_step(True, is_checked(self.steps, job.phi))
-                overrides.after_step(self.steps)
-                if not lane.data or self.steps % _STEPS_IN_A_TURN == 0:
+            if lane.data:
+                yield from self._train_on_resident(self._planned(source, steps, settings), overrides)
+            else:
+                for kind, *inputs in self._loaded(source, steps, settings):
+                    self.steps += 1
+                    lane.step(True, kind, is_checked(self.steps, job.phi), *inputs)
+                    overrides.after_step(self.steps)
                     yield
             # The host reads each check one stretch late, so that the GPU always has work.
             checks.append((self.steps, lane.stream.download(lane.finiteness()), lane.stream.mark()))
@@ -108,12 +110,31 @@ class LaneFit:
         overrides.take_average()
         return True
 
+    def _train_on_resident(self, sizes: list[tuple[int, ...]], overrides: OptimizerOverrides) -> Turns:
+        """Steps go in bursts where the host has nothing to do between them: a launch takes as long as a small step."""
+        phi, first, turn_ends = self.job.phi, self.steps, self.steps + _STEPS_IN_A_TURN
+        burst = _BURST if self._worker.info.weight_bytes <= _SMALL_BYTES else 0
+        while ahead := sizes[self.steps - first : self.steps - first + max(1, burst)]:
+            numbers = range(self.steps + 1, self.steps + burst + 1)
+            is_whole = ahead.count(ahead[0]) == burst and not any(is_checked(each, phi) for each in numbers)
+            if is_whole and not any(each in overrides.sampled for each in numbers[:-1]):
+                self.lane.train(ahead[0], burst)
+                self.steps += burst
+            else:
+                self.steps += 1
+                self.lane.step(True, ahead[0], is_checked(self.steps, phi))
+            overrides.after_step(self.steps)
+            if self.steps >= turn_ends:
+                turn_ends += _STEPS_IN_A_TURN
+                yield
+
     def _measure(self) -> Turns:
         feed = self._worker.feeds(self.job, statistics.STEPS)
         source = self._source(feed, statistics.STEPS)
         for steps in self._stretches(feed, statistics.STEPS):
-            for queue_step in self._queued(source, steps, None):
-                queue_step(False, False)
+            kinds = zip(self._planned(source, steps, None)) if self.lane.data else self._loaded(source, steps, None)
+            for kind, *inputs in kinds:
+                self.lane.step(False, kind, False, *inputs)
                 yield
 
     def _stretches(self, feed: Any, steps: int) -> Iterator[Sequence[Place]]:
@@ -138,23 +159,20 @@ class LaneFit:
             return self._reader.read(tasks(self._worker.data.indexed_source(), self.job), count)
         return itertools.chain.from_iterable(itertools.repeat(feed))
 
-    def _queued(
-        self, source: Iterator[Any], steps: Sequence[Place], settings: np.ndarray | None
-    ) -> Iterator[Callable[[bool, bool], None]]:
-        """For each of `steps`, a function that queues it. Its arguments are `Lane.step`'s `trains` and `check`."""
-        lane = self.lane
-        if lane.data:
-            rows, sizes = plan_rows(lane.data, source, steps, lane.rows)
-            lane.plan(len(steps), settings, rows)
-            for each in sizes:
-                yield lambda trains, check: lane.step(trains, each, check)  # noqa: B023 (called at once)
-            return
-        lane.plan(len(steps), settings, None)
+    def _planned(self, source: Iterator[Any], steps: Sequence[Place], settings: Any) -> list[tuple[int, ...]]:
+        """For data on the GPU: queue the table of these steps, and return the sizes of each one's batches."""
+        assert self.lane.data
+        rows, sizes = plan_rows(self.lane.data, source, steps, self.lane.rows)
+        self.lane.plan(len(steps), settings, rows)
+        return sizes
+
+    def _loaded(self, source: Iterator[Any], steps: Sequence[Place], settings: Any) -> Iterator[tuple[Any, ...]]:
+        """For data on the host: queue the table of these steps, and give each one's batches, `taken_apart`."""
+        self.lane.plan(len(steps), settings, None)
         marks: deque[Any] = deque()
         for step in steps:
-            kind, inputs, rebuild = taken_apart(list(itertools.islice(source, step.batches)))
-            yield lambda trains, check: lane.step(trains, kind, check, inputs, rebuild)  # noqa: B023
-            marks.append(lane.stream.mark())
+            yield taken_apart(list(itertools.islice(source, step.batches)))
+            marks.append(self.lane.stream.mark())
             if len(marks) > _BATCHES_UNDER_WAY:  # Each holds pinned memory until the GPU has taken it.
                 marks.popleft().synchronize()
 

@@ -28,7 +28,7 @@ from lightning_ga.worker.stepping.guard import Unavailable, with_index, without_
 if TYPE_CHECKING:
     from lightning_ga.worker.worker import Worker
 
-PLANNED_STEPS = 128
+PLANNED_STEPS = 200
 """How many steps' settings and rows go to the GPU at once."""
 
 
@@ -124,6 +124,10 @@ class Lane:
         """
         step = functools.partial(self._run, trains, kind, rebuild)
         self._recorder.run((trains, kind), step, inputs, check)
+
+    def train(self, sizes: tuple[int, ...], steps: int) -> None:
+        """Queue so many training steps, which all fetch batches of these sizes on the GPU."""
+        self._recorder.repeat((True, sizes), functools.partial(self._run, True, sizes, None), steps)
 
     def finiteness(self) -> Tensor:
         """Whether all trained weights are numbers, as a tensor on the GPU."""

@@ -30,8 +30,8 @@ def unwatched[T](part: Callable[[], T]) -> T:
 class _Recording:
     inputs: list[Tensor]
     guard: Guard = field(default_factory=Guard)
-    replay: Callable[[], None] | None = None
-    result: Any = None
+    replays: dict[int, tuple[Callable[[], None], Any]] = field(default_factory=dict)
+    """By the number of steps that it makes: a function, and the result that it overwrites."""
 
 
 class Recorder:
@@ -40,6 +40,14 @@ class Recorder:
     def __init__(self, module: LightningModule, stream: Stream) -> None:
         self._module, self._stream = module, stream
         self._recordings: dict[Hashable, _Recording] = {}
+
+    def repeat(self, kind: Hashable, step: Step, times: int) -> None:
+        """Run a step that has no inputs so many times. Once its kind is known, that takes the host a single call."""
+        if recording := self._recordings.get(kind):
+            self._replay(recording, step, times)
+            return
+        for _ in range(times):
+            self.run(kind, step)
 
     def run(self, kind: Hashable, step: Step, inputs: Sequence[Tensor] = (), check: bool = False) -> Any:
         """Steps of one `kind` differ only in the values of tensors. `check` tests the recording against the step."""
@@ -53,14 +61,20 @@ class Recorder:
             return self._first(kind, recording, step)
         if check:
             return step(recording.inputs, lambda part: recording.guard.again(self._module, part))
-        if not recording.replay:
-            recording.replay, recording.result = self._stream.record(lambda: step(recording.inputs, unwatched))
-        recording.replay()
-        return recording.result
+        return self._replay(recording, step, 1)
 
     def forget(self) -> None:
         self._stream.forget()
         self._recordings.clear()
+
+    def _replay(self, recording: _Recording, step: Step, times: int) -> Any:
+        if times not in recording.replays:
+            recording.replays[times] = self._stream.record(
+                lambda: [step(recording.inputs, unwatched) for _ in range(times)][-1]
+            )
+        replay, result = recording.replays[times]
+        replay()
+        return result
 
     def _first(self, kind: Hashable, recording: _Recording, step: Step) -> Any:
         if len(self._recordings) == _MOST_RECORDINGS:

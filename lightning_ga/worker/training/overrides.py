@@ -37,7 +37,8 @@ class OptimizerOverrides:
         self._plans: dict[Optimizer, list[tuple[float, float, dict[str, Any]]]] = {}
         self._mean: list[Tensor] = []
         averaged = math.ceil(tuning.average * job.phi)
-        self._sampled = range(job.phi, job.phi - averaged, -max(1, math.ceil(averaged / _MOST_SAMPLES)))
+        self.sampled = range(job.phi, job.phi - averaged, -max(1, math.ceil(averaged / _MOST_SAMPLES)))
+        """The steps, counted from 1, after which the weights join the average."""
         self._samples, self._warms_up = 0, False
         settings = genes_of("optimizer", job.genes)
         if not (settings or tuning.cosine or tuning.momentum):
@@ -82,7 +83,7 @@ class OptimizerOverrides:
 
     def after_step(self, steps: int) -> None:
         is_new, self._steps = steps > self._steps, steps
-        if is_new and steps in self._sampled:
+        if is_new and steps in self.sampled:
             self._sample()
 
     @torch.no_grad()

@@ -229,7 +229,7 @@ def test_two_generations_equal_those_of_one_trainer_each(case, recordings):
             for job, phi, parent in zip(jobs, (14, 5, 0), parents[::-1], strict=True)
         ]
         assert_as_under_a_trainer(opened, info, children, tolerance)
-    assert sum(recordings) > 40
+    assert sum(recordings) > 25
 
 
 @pytest.mark.parametrize(
@@ -285,6 +285,18 @@ def test_jobs_that_could_share_a_schedule_each_follow_their_own(make, tuning):
         jobs = jobs_for(opened, [9, 20, 9, 14], tuning=tuning)
         jobs[2] = replace(jobs[2], genes={"optimizer.lr_factor": 0.3})
         assert_as_under_a_trainer(opened, info, jobs)
+
+
+@pytest.mark.parametrize("tuning", [Tuning(), DEFAULT, replace(DEFAULT, average=0.9)], ids=["last", "all", "uneven"])
+def test_steps_are_replayed_in_bursts_between_samples_and_short_batches(tuning, recordings):
+    class Long(m.Points):
+        def train_dataloader(self):
+            return DataLoader(TensorDataset(*m.examples(1000, 0)), 16)
+
+    with worker_for(Normed, Long, **optimizer("SGD", lr=0.002)) as (opened, info):
+        recordings[:] = [0] * len(recordings)
+        assert_as_under_a_trainer(opened, info, jobs_for(opened, [550], tuning=tuning))
+    assert sum(recordings) < 300
 
 
 def test_long_fine_tunes_follow_a_cosine():
