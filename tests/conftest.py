@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from lightning_ga.core.process import reusing_processes
 from lightning_ga.tracking.store import PRIVATE_ENVIRONMENT
 from tests.support import ROOT
 
@@ -10,6 +11,13 @@ os.environ.update(PRIVATE_ENVIRONMENT)
 pytest.register_assert_rewrite("tests.executors.contract", "tests.tracking.stores")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def shared_processes():
+    """A new worker spends seconds on its imports. Within a `reusing_processes` of its own, a test gets new ones."""
+    with reusing_processes():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,6 @@ from lightning_ga import zoo
 from lightning_ga.cli import main
 from lightning_ga.config import shipped
 from lightning_ga.config.schema import Config
-from lightning_ga.core.process import reusing_processes
 from lightning_ga.methods import BY_NAME
 from tests.support import ROOT
 
@@ -29,15 +28,14 @@ def test_an_example_runs_and_improves(example):
 def test_the_tutorial_runs_as_it_is_written(monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     names, page = {}, (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
-    with reusing_processes():
-        for language, file, code in re.findall(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', page, re.M | re.S):
-            if file:
-                Path(file).write_text(code, encoding="utf-8")
-            elif language == "python":
-                exec(code, names)
-            else:  # `ui` never ends, and has a test of its own.
-                for _, *words in (line.split() for line in code.splitlines() if line != "lightning-ga ui"):
-                    CliRunner().invoke(main, words, catch_exceptions=False, standalone_mode=False)
+    for language, file, code in re.findall(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', page, re.M | re.S):
+        if file:
+            Path(file).write_text(code, encoding="utf-8")
+        elif language == "python":
+            exec(code, names)
+        else:  # `ui` never ends, and has a test of its own.
+            for _, *words in (line.split() for line in code.splitlines() if line != "lightning-ga ui"):
+                CliRunner().invoke(main, words, catch_exceptions=False, standalone_mode=False)
     assert len(names["longer"].generations) == 5
     assert names["longer"].result["best"]["test_error"] < 0.06
     assert "model.dropout" in Path("second/schedule.csv").read_text()

@@ -17,6 +17,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
+from pathlib import Path
 from typing import IO, Any
 
 import cloudpickle
@@ -28,6 +29,8 @@ _START = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
     "from lightning_ga.core.process import serve; serve(sys.argv[1])"
 )
+_MOVE = "move"
+"""Not a method of the served object: it gives a reused process the caller's folder and import path."""
 
 
 class WorkerLost(Exception):
@@ -116,10 +119,12 @@ _spares: ContextVar[list[Subprocess] | None] = ContextVar("spares", default=None
 def obtain(class_path: str, environment: Mapping[str, str]) -> Subprocess:
     """A spare process of this kind, within `reusing_processes`, or else a new one."""
     spares = _spares.get() or []
-    for each in spares:
+    for each in list(spares):
         if each.kind == (class_path, environment):
             spares.remove(each)
-            return each
+            with contextlib.suppress(WorkerLost):
+                each.call(_MOVE, Path.cwd(), sys.path)
+                return each
     return Subprocess(class_path, environment)
 
 
@@ -205,6 +210,11 @@ def _answer(served: Any, request: wire.Parts, replies: IO[bytes]) -> tuple[tuple
     try:
         method, args, reports = wire.loads(request)
         del request
+        if method == _MOVE:
+            folder, sys.path[:] = args
+            os.chdir(folder)
+            importlib.invalidate_caches()
+            return ("value", ""), wire.dumps(None)
         if reports:
             args = (*args, lambda value: wire.send(replies, ("progress", value)))
         return ("value", ""), wire.dumps(getattr(served, method)(*args))

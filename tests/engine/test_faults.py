@@ -145,4 +145,6 @@ def test_a_tracking_server_that_hangs_and_dies_never_stalls_training_and_gets_ev
         callback.server.__exit__(None, None, None)
     assert "cannot be reached" in Path("notice").read_text()
     public = [Path(each) for each in ("driver.log", "notice", "mlflow.db", "run/report.html")]
-    assert not [each for each in (*public, *Path("mlartifacts").rglob("*.*")) if b"hunter2" in each.read_bytes()]
+    uploaded = list(Path("mlartifacts").rglob("*.*"))
+    assert "config.json" in [each.name for each in uploaded]
+    assert not [each for each in (*public, *uploaded) if b"hunter2" in each.read_bytes()]

@@ -58,7 +58,7 @@ class Telling(m.Gained):
 
     def training_step(self, batch, batch_idx):
         if (weight := torch.func.debug_unwrap(self.net[0].weight)).dim() == 3:
-            Path(f"stack {len(weight)} {self.gain}").touch()
+            Path(f"stack {len(weight)} {self.gain:g}").touch()
         return self.loss(batch)
 
 

@@ -9,7 +9,6 @@ import pytest
 
 import lightning_ga
 from benchmarks import loopback
-from lightning_ga.core.process import reusing_processes
 from tests import modules as m
 from tests.executors import contract
 from tests.support import ROOT, evolve, results
@@ -25,8 +24,7 @@ from tests.support import ROOT, evolve, results
     ids=["serial", "processes", "stacked"],
 )
 def test_the_contract(executor, exact):
-    with reusing_processes():
-        contract.check(executor, exact)
+    contract.check(executor, exact)
 
 
 @pytest.mark.skipif(not loopback.is_possible(), reason="needs `unshare` and `ip`, to keep Ray on loopback")

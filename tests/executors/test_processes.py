@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from lightning_ga import RunError
+from lightning_ga.core.process import reusing_processes
 from lightning_ga.executors import processes
 from tests import modules as m
 from tests.support import cli, evolve, results, write_config
@@ -47,7 +48,8 @@ def test_retries_are_bounded_and_the_message_names_what_to_lower():
 def test_threads_do_not_spin_for_long_in_the_command_or_its_workers(monkeypatch, capfd):
     monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
     monkeypatch.setenv("OMP_DISPLAY_ENV", "verbose")  # OpenMP then prints the settings that it really has.
-    evolve(m.Classifier, m.Points, executor=ONE_WORKER | {"threads": 2}, stop={"generations": 1})
+    with reusing_processes():
+        evolve(m.Classifier, m.Points, executor=ONE_WORKER | {"threads": 2}, stop={"generations": 1})
     for printed in (capfd.readouterr().err, cli("check", "--config", write_config()).stderr):
         assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", printed)) == {"1000"}
 
