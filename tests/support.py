@@ -136,7 +136,7 @@ def write_idx(folder, train=64, test=16, gzipped=True):
 
 @dataclass
 class Seen:
-    """What happened inside one `Trainer.fit`."""
+    """What happened in one fine-tune."""
 
     start: dict = field(default_factory=dict)
     end: dict = field(default_factory=dict)
@@ -151,32 +151,37 @@ class Seen:
 class Spy(lightning_ga.Callback):
     """Watches a serial run from inside Lightning. `fits` maps each individual's id to what was seen."""
 
-    latest: ClassVar[list] = []
+    latest: ClassVar[list] = [Seen()]
 
     def __init__(self, package=L.pytorch):
         self.fits = {}
         self.watcher = package.callbacks.LambdaCallback(
-            on_train_start=_on_train_start, on_train_batch_start=_on_batch, on_train_end=_on_train_end
+            on_train_start=_on_train_start,
+            on_train_batch_start=_on_batch,
+            on_train_batch_end=_ended,
+            on_train_end=_ended,
         )
 
     def settings(self, **trainer):
         return {"callbacks": [self], "trainer": {"callbacks": [self.watcher], **trainer}}
 
     def on_individual(self, record):
-        self.fits[record.id] = Spy.latest[-1]
+        self.fits[record.id], Spy.latest[0] = Spy.latest[0], Seen()
 
 
 def _on_train_start(trainer, module):
-    Spy.latest[:] = [seen := Seen()]
+    Spy.latest[0] = Seen()
     for optimizer in trainer.optimizers[:1]:
-        optimizer.register_step_pre_hook(
-            lambda optimizer, *_: seen.settings.append({**optimizer.param_groups[0], "params": None})
-        )
-        optimizer.register_step_post_hook(lambda *_: setattr(seen, "updates", seen.updates + 1))
+        optimizer.register_step_pre_hook(_before_step)
+
+
+def _before_step(optimizer, *_):
+    Spy.latest[0].settings.append({**optimizer.param_groups[0], "params": None})
+    Spy.latest[0].updates += 1
 
 
 def _on_batch(trainer, module, batch, index):
-    seen = Spy.latest[-1]
+    (seen,) = Spy.latest
     if not seen.batches and not any(map(torch.nn.parameter.is_lazy, module.parameters())):
         seen.start = copy.deepcopy(module.state_dict())
         seen.modes = {name: each.training for name, each in module.named_modules()}
@@ -184,6 +189,6 @@ def _on_batch(trainer, module, batch, index):
     seen.rates.append(trainer.optimizers[0].param_groups[0].get("lr") if trainer.optimizers[0].param_groups else None)
 
 
-def _on_train_end(trainer, module):
+def _ended(trainer, module, *_):
     if not any(map(torch.nn.parameter.is_lazy, module.parameters())):
-        Spy.latest[-1].end = copy.deepcopy(module.state_dict())
+        Spy.latest[0].end = copy.deepcopy(module.state_dict())

@@ -88,8 +88,8 @@ def _resolve(
     sources = Sources(*entries, settings, overrides=overrides)
     config = sources.config()
     with sources.locating():
-        launch.settled(config).worker_config()  # A wrong name shows now, and not when its turn comes.
-    return config
+        (settled := launch.settled(config)).worker_config()  # A wrong name shows now, and not when its turn comes.
+    return config.model_copy(update={"fitness": settled.fitness})
 
 
 def _carry_out(

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+import torch
 from pydantic import BeforeValidator, Field, ValidationInfo, field_serializer, field_validator
 
 from lightning_ga.core.base_config import BaseConfig, Whole, key_errors
@@ -85,6 +86,7 @@ class Config(BaseConfig):
             if only_restoring
             else getattr(self.build_method(), "needs", MethodRequirements()),
             evaluator=name if name in ("auto", "stacked", "replayed") else "one by one",
+            torch_defaults=(torch.get_default_dtype(), torch.get_float32_matmul_precision()),
         )
 
     def build_method(self) -> Method:

@@ -38,7 +38,7 @@ class Sources:
     def __init__(self, *entries: ConfigSource, overrides: Sequence[str] = ()) -> None:
         self.notices: list[str] = []
         self._merged: dict[str, Any] = {}
-        self._initializer: dict[str, str] = {}
+        self._origins: dict[str, str] = {}
         self._files: list[str] = []
         for each in entries:
             self.add_arguments(each) if isinstance(each, Mapping) else self.add_file(each)
@@ -93,16 +93,16 @@ class Sources:
         key = message.partition(": ")[0]
         if not re.fullmatch(r"[^\s/]+", key):
             return message
-        related = [each for each in self._initializer if f"{each}.".startswith(f"{key}.")]
-        above = [each for each in self._initializer if key.startswith(f"{each}.")]
+        related = [each for each in self._origins if f"{each}.".startswith(f"{key}.")]
+        above = [each for each in self._origins if key.startswith(f"{each}.")]
         nearest = min(reversed(related), key=lambda each: each.count("."), default=None) or max(
             above, key=len, default=None
         )
-        origin = self._initializer[nearest] if nearest else ", ".join(self._files)
+        origin = self._origins[nearest] if nearest else ", ".join(self._files)
         return f"{origin}: {message}" if origin else message
 
     def _note(self, origins: Mapping[str, str]) -> None:
-        self._initializer = {key: each for key, each in self._initializer.items() if key not in origins} | dict(origins)
+        self._origins = {key: each for key, each in self._origins.items() if key not in origins} | dict(origins)
 
 
 def _read(name: str | Path) -> bytes | str:

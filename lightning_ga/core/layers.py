@@ -21,6 +21,17 @@ class Layer:
     symmetry: tuple[tuple[str, int], ...] = field(default=(), repr=False)
     """The keys and axes along which the units can be reordered, leaving the network's function unchanged."""
 
+    def is_in(self, *networks: Weights) -> bool:
+        """Whether all still have this layer. Training may prune or replace one."""
+        shapes = [[getattr(each.get(key), "shape", None) for key in self.owners] for each in networks]
+        return all(
+            each == shapes[0]
+            and shape is not None
+            and all(n in (1, m) for n, m in zip(owner.shape, shape, strict=False))
+            for each in shapes
+            for shape, owner in zip(each, self.owners.values(), strict=True)
+        )
+
     def blend(self, base: Weights, donor: Weights, donated: Tensor) -> dict[str, Tensor]:
         """This layer's tensors, with the units marked in `donated` from `donor` and the rest from `base`."""
         return {key: torch.where(donated[owner], donor[key], base[key]) for key, owner in self.owners.items()}

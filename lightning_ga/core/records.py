@@ -13,8 +13,28 @@ GENE_OWNERS = ("optimizer", "model", "data")
 RATE_GENES = ("optimizer.lr", "optimizer.lr_factor")
 GENES_KEY = "lightning_ga_genes"
 """Where a Lightning checkpoint has the model's arguments that its config lacks, named as genes are."""
-Inheritance = Literal["weights", "optimizer", "schedule"]
-"""What a child takes over. Each includes those before it."""
+ATTRIBUTES_KEY = "lightning_ga_attributes"
+"""Where it has what training changed in the module besides its state dict."""
+DROPPED_KEY = "lightning_ga_dropped"
+"""Where it has the weights that a hook left out of its state dict, unless a new module has the same."""
+LACKS_KEY = "lightning_ga_lacks"
+"""Where it names what cannot be stored and changes the module's fitness."""
+Inheritance = Literal["weights", "line"]
+"""What a child takes over: only weights, or its leading parent's whole `Trainer.fit`, which it goes on with."""
+
+
+def as_inheritance(name: Any) -> Any:
+    """Whoever asks for the `optimizer` or the `schedule` gets the line, which has both."""
+    return "line" if name in ("optimizer", "schedule") else name
+
+
+class Transient:
+    """A part of a carry that only saves a worker time. A checkpoint has None in its place."""
+
+
+def without_line(carry: Mapping[str, Any]) -> dict[str, Any]:
+    """The small part of a carry that scoring needs, and from which training cannot go on."""
+    return {key: each for key, each in carry.items() if key not in ("line", "weights")}
 
 
 def as_genes(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,7 +53,8 @@ class Tuning:
 
     inherit: Inheritance = "weights"
     cosine: tuple[float, float] | None = None
-    """Replaces the module's schedule by this stretch of a cosine that falls from 0 to 1. (0, 0) is a constant rate."""
+    """Holds each rate at the highest that the module has set so far, times this stretch of a cosine that falls from
+    0 to 1. (0, 0) is a constant rate."""
     momentum: float = 0.0
     """Given to an SGD that has none."""
     average: float = 0.0
@@ -44,6 +65,15 @@ class Tuning:
     """Whether running statistics are measured again afterwards, as they always are after `average`."""
     only: str | None = None
     """The name of the one submodule that trains. The rest is frozen, in eval mode."""
+    length: int | None = None
+    """For a new line: the steps that it may plan for, unless `trainer` gives its length."""
+    branches: bool = True
+    """Whether a line goes on with batches and random numbers of this individual's own, as siblings need."""
+    whole: bool = False
+    """Whether a new line trains to its end, however many steps that takes."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "inherit", as_inheritance(self.inherit))
 
 
 @dataclass(frozen=True)
@@ -82,13 +112,18 @@ class Individual:
     """Empty if training diverged."""
     genes: Genes = field(default_factory=dict)
     carry: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    """The state of its optimizers and schedulers, if its `Tuning` inherits them."""
+    """Its paused training, if its `Tuning` inherits the line."""
     structure: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def diverged(self) -> bool:
         """Whether its weights or fitness became NaN or infinite."""
         return math.isinf(self.cost)
+
+    @property
+    def ended(self) -> bool:
+        """Whether its training has ended, at its length or by early stopping. A child would start a new one."""
+        return bool(self.carry.get("ended"))
 
     @property
     def rank_key(self) -> tuple[float, int]:

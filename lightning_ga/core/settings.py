@@ -20,17 +20,19 @@ def _as_devices(value: Any) -> Any:
     return "auto" if value == -1 else value
 
 
+def _as_limit(value: Any) -> Any:
+    return None if value == -1 else value
+
+
 Components = Annotated[tuple[Component, ...], BeforeValidator(as_list)]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 AnyCase = BeforeValidator(_lower_case)
 Auto = Annotated[Literal["auto"], AnyCase]
 
-_USUALLY_MAXIMISED = re.compile(
-    r"(?<![a-z])(acc\w*|f1\w*|auc|auroc|m?iou|dice|r2|precision|recall|reward|bleu|rouge\w*|psnr|ssim|score)"
-    r"(?![a-z])"
+_PLAINLY_MINIMISED = re.compile(
+    r"(loss|error)(es|s)?(?![a-z])|(?<![a-z])(err|r?mse|r?msle|mae|s?mape|nll|ce|bce|wer|cer|ppl|perplexity)(?![a-z])"
 )
-
-
+_TURNED_ROUND = re.compile(r"(?<![a-z])(neg|negative|minus|inv|inverse|acc\w*|score)(?![a-z])")
 DEVIATIONS = ("sse", "sae", "exponential", "prechelt")
 
 
@@ -39,7 +41,8 @@ class Fitness(BaseConfig):
 
     metric: str = "val_loss"
     split: Annotated[Literal["train", "val"], AnyCase] = "val"
-    mode: Annotated[Literal["min", "max"], AnyCase] = "min"
+    mode: Annotated[Literal["min", "max"] | None, AnyCase] = "min"
+    """None until the module has been asked, if the metric's name does not tell."""
     subset: Count | None = None
 
     @classmethod
@@ -51,9 +54,9 @@ class Fitness(BaseConfig):
         split = _lower_case(value.get("split"))
         if split == "test":
             raise key_errors({"split": "test data never steers selection. Use train or val."})
-        metric = str(value.get("metric", ""))
-        if "mode" not in value and _USUALLY_MAXIMISED.search(metric.lower()):
-            raise key_errors({"metric": f"say whether higher '{metric}' is better: set fitness.mode to max or min."})
+        metric = str(value.get("metric", "val_loss")).lower()
+        is_minimised = metric in DEVIATIONS or (_PLAINLY_MINIMISED.search(metric) and not _TURNED_ROUND.search(metric))
+        value = {**value, "mode": value.get("mode") or ("min" if is_minimised else None)}
         return {**value, "split": "val"} if split == "validation" else value
 
     @property
@@ -104,13 +107,10 @@ class LayerFilter(BaseConfig):
 
 
 _REASONS = {
-    "φ sets the length of a fine-tune, and `stop` that of the run": (
-        "max_steps min_steps max_epochs min_epochs max_time fast_dev_run overfit_batches limit_train_batches"
+    "max_epochs and max_steps set the length of a training, and `stop` that of the run": (
+        "max_time fast_dev_run overfit_batches limit_train_batches"
     ),
-    "`fitness` says how individuals are scored": (
-        "limit_val_batches limit_test_batches limit_predict_batches val_check_interval "
-        "check_val_every_n_epoch num_sanity_val_steps"
-    ),
+    "`fitness` says how individuals are scored": "limit_val_batches limit_test_batches limit_predict_batches",
     "each individual trains on one device, and `executor` spreads them": (
         "strategy num_nodes sync_batchnorm use_distributed_sampler"
     ),
@@ -123,10 +123,15 @@ _REASONS = {
 OWNED_TRAINER_KEYS = {key: reason for reason, keys in _REASONS.items() for key in keys.split()}
 """The Trainer arguments that lightning-ga sets itself, each with the reason."""
 
+LINE_TRAINER_KEYS = (
+    *("max_epochs", "max_steps", "min_epochs", "min_steps"),
+    *("val_check_interval", "check_val_every_n_epoch", "num_sanity_val_steps"),
+)
+LINE_CALLBACKS = ("EarlyStopping", "GradientAccumulationScheduler")
+"""These arguments and callbacks apply to a line of descent, and not to a fine-tune that is a whole training."""
+
 OWNED_CALLBACKS = (
     "BatchSizeFinder",
-    "EarlyStopping",
-    "GradientAccumulationScheduler",
     "LearningRateFinder",
     "LearningRateMonitor",
     "ModelCheckpoint",
@@ -137,12 +142,19 @@ OWNED_CALLBACKS = (
     "TQDMProgressBar",
     "Timer",
 )
-"""Lightning's callbacks that steer or record a whole training, which here is the manager's job."""
+"""Lightning's callbacks that tune, time, show or save a whole run, which here is the manager's job."""
 
 
 class TrainerArguments(BaseConfig):
-    """`trainer`: the arguments that each fine-tune's Trainer gets."""
+    """`trainer`: the arguments that each Trainer gets."""
 
+    max_epochs: Annotated[Count | None, BeforeValidator(_as_limit)] = None
+    max_steps: Annotated[Count | None, BeforeValidator(_as_limit)] = None
+    min_epochs: Whole | None = None
+    min_steps: Whole | None = None
+    val_check_interval: Count | Rate | None = None
+    check_val_every_n_epoch: Count | None = 1
+    num_sanity_val_steps: int | None = None
     accelerator: Annotated[Literal["auto", "cpu", "gpu", "cuda", "mps"], AnyCase] = "auto"
     devices: Annotated[Count | tuple[Whole, ...] | Auto, BeforeValidator(_as_devices)] = "auto"
     precision: str | int | None = None
@@ -155,6 +167,17 @@ class TrainerArguments(BaseConfig):
     inference_mode: bool = True
     callbacks: Components = ()
     plugins: Components = ()
+
+    @property
+    def for_lines(self) -> dict[str, Any]:
+        """Those among `LINE_TRAINER_KEYS` that differ from Lightning's defaults."""
+        fields = type(self).model_fields
+        return {key: each for key, each in self if key in LINE_TRAINER_KEYS and each != fields[key].default}
+
+    @property
+    def has_length(self) -> bool:
+        """Whether the length of a training is given."""
+        return bool(self.max_epochs or self.max_steps)
 
     @classmethod
     def explain_unknown(cls, key: str) -> str:

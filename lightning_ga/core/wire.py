@@ -5,6 +5,7 @@ import io
 import pickle
 import sys
 from collections.abc import Callable, Sequence
+from multiprocessing.reduction import ForkingPickler
 from types import FunctionType
 from typing import IO, Any
 
@@ -51,6 +52,17 @@ def pickled(value: Any) -> bytes:
     """`value` in one piece, for `pickle.loads`."""
     Pickler(file := io.BytesIO()).dump(value)
     return file.getvalue()
+
+
+def let_multiprocessing_send_scripts() -> None:
+    """A loader's worker cannot look up a class of the user's script that reached this process by value."""
+
+    def reducer_override(_: Any, value: Any) -> Any:
+        is_from_script = isinstance(value, type | FunctionType) and value.__module__ == "__main__"
+        is_here = is_from_script and getattr(sys.modules["__main__"], value.__name__, None) is value
+        return (pickle.loads, (pickled(value),)) if is_from_script and not is_here else NotImplemented
+
+    ForkingPickler.reducer_override = reducer_override  # type: ignore[assignment,method-assign]
 
 
 def dumps(value: Any) -> Parts:

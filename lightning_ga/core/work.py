@@ -7,7 +7,17 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from lightning_ga.core.components import Component
-from lightning_ga.core.records import RATE_GENES, Candidate, Genes, Individual, Record, Tuning, Weights, as_genes
+from lightning_ga.core.records import (
+    RATE_GENES,
+    Candidate,
+    Genes,
+    Individual,
+    Record,
+    Tuning,
+    Weights,
+    as_genes,
+    without_line,
+)
 from lightning_ga.core.settings import Fitness, LayerFilter, TrainerArguments
 
 if TYPE_CHECKING:
@@ -25,8 +35,9 @@ class MethodRequirements:
     genes: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     """The extreme values of each gene."""
     symmetries: bool = False
-    schedule: Literal["restarted", "continued", "replaced"] = "restarted"
-    """What becomes of the module's learning-rate schedule from one fine-tune to the next."""
+    lines: bool = False
+    """Whether children go on with a parent's training. If not, each fine-tune is a whole one."""
+    replaces_schedule: bool = False
     model: str | None = None
     """The name of the zoo's class whose structure evolves, if any does."""
     evaluator: str | None = None
@@ -52,6 +63,10 @@ class WorkerConfig:
     """The most individuals in one stack, or in one worker's lanes."""
     evaluator: Literal["auto", "one by one", "stacked", "replayed"]
     needs: MethodRequirements
+    torch_defaults: tuple[Any, str]
+    """The default dtype and the precision of matrix products, as the user's script has set them."""
+    log_folder: str | None = None
+    """Where `self.logger.log_dir` is. None is a folder in the user's cache."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +115,16 @@ class ModelInfo:
     """How many fitness is measured on."""
     arguments: Mapping[str, Any]
     """The model's arguments that follow from the data."""
+    training_steps: int | None = None
+    """The steps of one training, if `trainer` gives its length."""
+    why_no_summary: str | None = None
+    """Why a line is more than its steps and its optimizer's state, as the end of a sentence about the module."""
+    needs_verifying: bool = False
+    """Whether the start of a fit runs code of the module that `load_from_checkpoint` does not."""
+    scores_test: bool = True
+    """False if there is test data that cannot be scored."""
+    higher_is_better: bool | None = None
+    """What the fitness metric says of itself, if it is a torchmetrics object."""
     stacking: Stacking | None = None
     replaying: Replaying | None = None
     why_not_replayed: str | None = None
@@ -175,6 +200,12 @@ class Outcome:
     """Those of training. The score has its own."""
     carry: Mapping[str, Any] = field(default_factory=dict)
     score: Score = Score()
+    notices: tuple[str, ...] = ()
+
+    @property
+    def for_scoring(self) -> Mapping[str, Any]:
+        """The carry, with the line only if a new module may not be able to stand in for the line's own."""
+        return self.carry if self.carry.get("attributes") else without_line(self.carry)
 
     def record(self, job: Job, candidate: Candidate, generation: int, concludes: bool) -> Record:
         """What is logged."""

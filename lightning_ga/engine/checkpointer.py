@@ -138,6 +138,10 @@ class Checkpointer:
             self._folder.history.cut(size)
             raise
 
+    def export_again(self) -> None:
+        """Have the next `publish` write best.ckpt, though the best is the same."""
+        self._exported = None
+
     def publish(self, state: State, stop_reason: str | None) -> dict[str, Any]:
         """Write best.ckpt and result.json, and return the latter."""
         best = state.best

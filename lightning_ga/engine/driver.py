@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from lightning_ga.config import yaml_text
@@ -59,7 +60,8 @@ class Driver:
         config = self._config
         method = config.build_method()
         with ExitStack() as stack:
-            executor, worker_config = choice.start(config.executor, config.worker_config(), method.width, self._notify)
+            worker_config = replace(config.worker_config(), log_folder=str(self._folder.logs))
+            executor, worker_config = choice.start(config.executor, worker_config, method.width, self._notify)
             stack.enter_context(closing(executor))
             if config.tracking.enabled:
                 self._tracker = stack.enter_context(closing(start_tracker(config, self._folder, self._notify)))

@@ -2,6 +2,8 @@
 
 import itertools
 import time
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from lightning_ga.config import identity, yaml_text
@@ -33,9 +35,23 @@ def go_on(config: Config, folder: RunFolder, view: Callback, signals: Signals) -
 
 
 def settled(config: Config) -> Config:
-    """The config with numbers for the `auto` settings on which results depend."""
+    """The config with numbers for the `auto` settings on which results depend, and with a direction for its fitness."""
     executor = choice.settle(config.executor, config.trainer, config.build_method().width)
-    return config.model_copy(update={"executor": executor})
+    config = config.model_copy(update={"executor": executor})
+    if config.fitness.mode:
+        return config
+    return config.model_copy(update={"fitness": config.fitness.model_copy(update={"mode": _mode(config)})})
+
+
+def _mode(config: Config) -> str:
+    """Ask the module. A torchmetrics object knows which way is better, and anything else would be a guess."""
+    executor, worker_config = choice.start(config.executor, config.worker_config(), 1, print, in_process=True)
+    with closing(executor):
+        higher_is_better = executor.open(replace(worker_config, evaluator="one by one")).higher_is_better
+    if higher_is_better is None:
+        metric = config.fitness.metric
+        raise InputError(f"fitness.metric: say whether higher '{metric}' is better: set fitness.mode to max or min.")
+    return "max" if higher_is_better else "min"
 
 
 def new_folder(name: str) -> Path:

@@ -9,7 +9,7 @@ import numpy as np
 from lightning_ga.core.callbacks import Callback
 from lightning_ga.core.errors import AllDiverged, RunError
 from lightning_ga.core.memory import return_to_system
-from lightning_ga.core.records import Candidate, Generation, Individual, Population, Record, ranked
+from lightning_ga.core.records import ATTRIBUTES_KEY, Candidate, Generation, Individual, Population, Record, ranked
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.settings import Fitness, Stop
 from lightning_ga.core.signals import Signals
@@ -47,6 +47,7 @@ class PopulationManager:
         self._checkpointer, self._callbacks, self._signals = checkpointer, callbacks, signals
         self._seed, self._fitness, self._stop = seed, fitness, stop
         self._unsaved: list[Record] = []
+        self._told: set[str] = set()
 
     def run(self) -> str:
         """Evolve until a reason to stop, and return it. However it ends, every finished individual is saved."""
@@ -60,7 +61,15 @@ class PopulationManager:
                 self._checkpointer.flush(self._state)
         if reason != "target":
             self._conclude()
+        self._verify_best()
         return reason
+
+    def _verify_best(self) -> None:
+        state = self._state
+        if state.best_checkpoint and (self._info.needs_verifying or ATTRIBUTES_KEY in state.best_checkpoint):
+            assert state.best
+            state.best_checkpoint = self._executor.verify(state.best_checkpoint, state.best.fitness or 0.0)
+            self._checkpointer.export_again()
 
     def _evolve(self) -> str:
         try:
@@ -105,6 +114,7 @@ class PopulationManager:
             layers=self._info.layers,
             examples=self._info.examples,
             arguments=self._info.arguments,
+            training_steps=self._info.training_steps,
             fitness=self._fitness,
             evaluate=self._evaluate,
             fresh=lambda: self._executor.fresh(derive(self._seed, "fresh", index, next(draws))),
@@ -204,5 +214,9 @@ class PopulationManager:
             self._unsaved.append(record)
             if state.best is None or individual.rank_key < (self._fitness.cost(state.best.fitness), state.best.id):
                 state.best, state.best_checkpoint = record, {} if diverged else outcome.checkpoint
+        news = [text for text in outcome.notices if text not in self._told]
+        self._told.update(news)
         for each in self._callbacks:
+            for text in news:
+                each.on_notice(text)
             each.on_individual(record)

@@ -1,7 +1,7 @@
 """Long-lived workers, wherever they live. A lost worker is replaced, and its task goes to the first that is free."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Protocol
 
@@ -74,9 +74,10 @@ class Pool:
         return self._info
 
     def fresh(self, seed: int) -> Weights:
-        tasks = iter([Call("fresh", (seed,))])
-        (weights,) = self._perform(lambda: next(tasks, None), lambda _, result: [result])
-        return weights  # type: ignore[no-any-return]
+        return self._call_any("fresh", seed)
+
+    def verify(self, checkpoint: Mapping[str, Any], fitness: float) -> Mapping[str, Any]:
+        return self._call_any("verify", checkpoint, fitness)
 
     def run(
         self, jobs: Sequence[Job], wanted: Collection[int], time_left: TimeLeft, report: StepReport
@@ -91,6 +92,11 @@ class Pool:
             self._backend.retire(worker) if place in self._idle else worker.kill()
         self._threads.shutdown()
         self._backend.close()
+
+    def _call_any(self, method: str, *args: Any) -> Mapping[str, Any]:
+        tasks = iter([Call(method, args)])
+        (result,) = self._perform(lambda: next(tasks, None), lambda _, result: [result])
+        return result  # type: ignore[no-any-return]
 
     def _perform(self, take: Callable[[], Call | None], finish: Callable[[Call, Any], list[Any]]) -> Iterator[Any]:
         again: deque[Call] = deque()

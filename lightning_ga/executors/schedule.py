@@ -103,9 +103,8 @@ class OneByOne:
             if not result.weights:
                 return [result]
             self._trained[job.id] = result
-            self._unscored += [
-                Call("score", (result.weights, each, job.variation), job) for each in range(self._passes)
-            ]
+            trained = replace(job, weights=result.weights, carry=result.for_scoring)
+            self._unscored += [Call("score", (trained, each), job) for each in range(self._passes)]
             return []
         scores = self._scores[job.id]
         scores[task.args[1]] = result

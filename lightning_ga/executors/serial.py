@@ -1,6 +1,7 @@
 """Runs every job in this process, where a debugger can follow it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from lightning_ga.core.records import Weights
 from lightning_ga.core.work import Job, ModelInfo, Outcome, WorkerConfig
@@ -24,6 +25,9 @@ class SerialExecutor:
 
     def fresh(self, seed: int) -> Weights:
         return self._worker.fresh(seed)
+
+    def verify(self, checkpoint: Mapping[str, Any], fitness: float) -> Mapping[str, Any]:
+        return self._worker.verify(checkpoint, fitness)
 
     def run(
         self, jobs: Sequence[Job], wanted: Collection[int], time_left: TimeLeft, report: StepReport

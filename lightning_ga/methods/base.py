@@ -33,6 +33,8 @@ class Context:
     """How many fitness is measured on."""
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """The model's arguments that follow from the data, such as a neuron graph's `inputs` and `outputs`."""
+    training_steps: int | None = None
+    """The steps of one training, if `trainer` gives its length."""
     unfinished: Sequence[Individual] = ()
     """For `conclude`: the individuals of a generation that the budget cut short."""
 

@@ -28,7 +28,7 @@ def _of_weights(networks: Sequence[Weights], layers: Sequence[Layer]) -> float |
     """Their deviation from their mean, as a share of their size."""
     sample = networks[:: math.ceil(len(networks) / _MOST_NETWORKS)]
     spread = size = 0.0
-    for key in (key for layer in layers for key in layer.owners if "running_" not in key):
+    for key in (key for layer in layers if layer.is_in(*sample) for key in layer.owners if "running_" not in key):
         stride = math.ceil(sample[0][key].numel() / _MOST_ELEMENTS)
         values = torch.stack([each[key].flatten()[::stride] for each in sample]).double().numpy()
         spread += stride * float(values.var(0, ddof=1).sum())

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from lightning_ga.core.errors import RunError
-from lightning_ga.core.records import Individual, Population, Record
+from lightning_ga.core.records import Individual, Population, Record, Transient
 from lightning_ga.storage.files import replacing
-from lightning_ga.storage.migrations import current_record
+from lightning_ga.storage.migrations import current_fields
 
 
 @dataclass
@@ -67,6 +67,8 @@ def encode(value: Any) -> Any:
         return {"__kind__": type(value).__name__} | {
             each.name: encode(getattr(value, each.name)) for each in fields(value)
         }
+    if isinstance(value, Transient):
+        return None
     if isinstance(value, Mapping):
         return {encode(key): encode(each) for key, each in value.items()}
     if type(value) in (list, tuple):
@@ -86,7 +88,7 @@ def _decode(value: Any) -> Any:
     if isinstance(value, dict):
         decoded = {key: _decode(each) for key, each in value.items() if key != "__kind__"}
         kind = value.get("__kind__")
-        return _KINDS[kind](**current_record(decoded) if kind == "Record" else decoded) if kind else decoded
+        return _KINDS[kind](**current_fields(kind, decoded)) if kind else decoded
     return type(value)(map(_decode, value)) if type(value) in (list, tuple) else value
 
 

@@ -1,5 +1,6 @@
 """A run folder's layout and its small files. Nothing here needs torch."""
 
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -33,6 +34,7 @@ class RunFolder:
         self.individuals = self.path / "individuals.csv"
         self.best = self.path / "best.ckpt"
         self.best_config = self.path / "best.yaml"
+        self.logs = self.path / "logs"
         self.report = self.path / "report.html"
         self.schedule = self.path / "schedule.csv"
         self.checkpoint = self.path / "checkpoint.pt"
@@ -116,5 +118,6 @@ class RunFolder:
         )
         for path in own:
             path.unlink(missing_ok=True)
+        shutil.rmtree(self.logs, ignore_errors=True)
         if not keep_folder and not any(self.path.iterdir()):
             self.path.rmdir()

@@ -17,10 +17,29 @@ _MOVED = {
 
 
 def current_settings(stored: Any) -> Any:
-    """Settings, or anything that holds them, with each `class_path` as it is today."""
+    """Settings, or anything that holds them, as they are named today."""
     if isinstance(stored, dict):
+        if stored.get("name") in ("recommended", "weight_ga") and stored.get("inherit") in ("optimizer", "schedule"):
+            stored = stored | {"inherit": "line"}
         return {key: _path(each) if key == "class_path" else current_settings(each) for key, each in stored.items()}
     return list(map(current_settings, stored)) if isinstance(stored, list) else stored
+
+
+def current_fields(kind: str, stored: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a checkpoint's `Record`, `Individual` or other part."""
+    if kind == "Individual" and "kinds" in stored.get("carry", ()):
+        return stored | {"carry": _carry(stored["carry"], stored["phi"])}
+    return current_record(stored) if kind == "Record" else stored
+
+
+def _carry(stored: dict[str, Any], phi: int) -> dict[str, Any]:
+    """Up to format 2, a carry had the state of optimizers and schedulers, and no count of steps or epochs.
+
+    Nor had a line a length. A module that plans from one gets that of a hundred fine-tunes.
+    """
+    line = {"kinds": stored["kinds"], "optimizers": stored["optimizers"], "planned": 100 * phi}
+    line["scheduler_steps"] = [after.get("last_epoch", 0) for _, after in stored.get("schedules", ())]
+    return {"line": line} | {key: stored[key] for key in stored.keys() & {"weights"}}
 
 
 def current_record(stored: dict[str, Any]) -> dict[str, Any]:

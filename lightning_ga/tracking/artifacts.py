@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from lightning_ga.core.records import ATTRIBUTES_KEY
 from lightning_ga.core.secrets import redact
 from lightning_ga.storage.checkpoint import save_tensors
 from lightning_ga.storage.folder import RunFolder
@@ -19,9 +20,11 @@ def gather(folder: RunFolder, settings: dict[str, Any], scratch: Path) -> list[P
     if folder.best.exists():
         checkpoint = torch.load(folder.best, weights_only=True, mmap=True)
         arguments = checkpoint.get("hyper_parameters", {})
-        if repr(hidden := redact(arguments)) == repr(arguments):
+        # A module's attributes may hold a credential under any name.
+        if repr(hidden := redact(arguments)) == repr(arguments) and ATTRIBUTES_KEY not in checkpoint:
             files.append(folder.best)
         else:
             files.append(scratch / folder.best.name)
+            checkpoint.pop(ATTRIBUTES_KEY, None)
             save_tensors(files[-1], {**checkpoint, "hyper_parameters": hidden})
     return [each for each in files if each.exists()]

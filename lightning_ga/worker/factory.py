@@ -3,7 +3,7 @@
 import copy
 import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import platformdirs
@@ -15,9 +15,11 @@ from lightning_ga import compat
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.records import Genes, Weights, as_genes, genes_of
 from lightning_ga.core.seeds import derive
-from lightning_ga.core.settings import OWNED_CALLBACKS
+from lightning_ga.core.settings import LINE_CALLBACKS, LINE_TRAINER_KEYS, OWNED_CALLBACKS
 from lightning_ga.core.work import Layout, WorkerConfig
+from lightning_ga.worker.copying import duplicate
 from lightning_ga.worker.isolation import seed_all
+from lightning_ga.worker.logger import folder_logger
 from lightning_ga.worker.training.layout import apply_layout
 
 
@@ -42,10 +44,15 @@ class ModuleFactory:
         self.model_genes: dict[str, Any] = {}
         # A factory may hand out one module every time, or build each around one backbone. Such tensors are the
         # user's, and only copies are trained.
-        first = self._build()
+        first = compat.within_compiled(built := self._build())
         self.pl = _lightning_of(first)
+        self.logger = folder_logger(self.pl, config.log_folder)
+        self.same_when_built: set[str] | None = None
+        """The keys of frozen weights that every new module has alike, for whoever has looked."""
+        self.as_built: Any = None
+        """A description of a new module with the present genes, for whoever has made one."""
         _check_evolvable(config, first)
-        self._built_with = dict(first.hparams) if first is config.model.value else {}
+        self._built_with = dict(first.hparams) if built is config.model.value else {}
         self._users_own = {id(each): each for each in (first, *first.parameters(), *first.buffers())}
         self._callbacks, self._plugins = (
             [each.factory(f"trainer.{key}.{index}") for index, each in enumerate(getattr(config.trainer, key))]
@@ -74,63 +81,89 @@ class ModuleFactory:
         news = {name: each for name, each in arguments.items() if name not in built or built[name] != each}
         self.model = self.model.with_arguments(news, "model")
         self._build, self.model_genes = self.model.factory("model"), self.model_genes | as_genes(arguments)
+        self.as_built = None
 
     @contextmanager
     def varied(self, genes: Genes) -> Iterator[None]:
         """Within this block, modules are built with the arguments that `genes` give the model."""
-        before = self.model, self._build, self.model_genes
+        before = self.model, self._build, self.model_genes, self.as_built
+        if not (arguments := genes_of("model", genes)):
+            yield
+            return
         try:
-            if arguments := genes_of("model", genes):
-                self.set_arguments(arguments)
+            self.set_arguments(arguments)
             yield
         finally:
-            self.model, self._build, self.model_genes = before
+            self.model, self._build, self.model_genes, self.as_built = before
 
     def overrides(self, instance: object, hook: str) -> bool:
         """Whether a module or DataModule has its own version of one of Lightning's hooks."""
         return bool(self.pl.utilities.model_helpers.is_overridden(hook, instance))
 
+    def starts_by_hook(self, module: LightningModule) -> bool:
+        """Whether the start of a fit runs code of the module that `load_from_checkpoint` does not."""
+        return self.overrides(module, "setup") or self.overrides(module, "on_fit_start")
+
     def new_module(self, seed: int | None = None) -> LightningModule:
         """Unless given a seed, every module is built alike, random attributes outside its state dict included."""
         seed_all(derive(self.config.seed, "module") if seed is None else seed)
-        module: LightningModule = self._build()
+        module = self._build()
         is_shared = any(id(each) in self._users_own for each in (module, *module.parameters(), *module.buffers()))
-        return copy.deepcopy(module) if is_shared else module
+        return compat.unwrapped(duplicate(module) if is_shared else module)  # type: ignore[no-any-return]
 
-    def module(self, weights: Weights | None, seed: int | None = None) -> LightningModule:
-        """A module that takes on `weights` once a Trainer has had it build all its layers."""
+    def module(self, weights: Weights | None, seed: int | None = None, as_line: bool = False) -> LightningModule:
+        """A module that takes on `weights` once a Trainer has had it build its layers, as far as they fit by then."""
         module = self.new_module(seed)
         setup, configure_model, configure_callbacks = module.setup, module.configure_model, module.configure_callbacks
+        pending = dict(weights or {})
 
         def set_up(stage: str) -> None:
-            setup("fit")  # Many modules build their layers for this stage only.
-            if stage != "fit":
+            setup("fit")  # Within `fit`, validation has no stage of its own.
+            if stage == "test":  # As after fitting.
+                configure_and_inherit()
                 setup(stage)
+                override(module, configure_model=do_nothing)
 
         def configure_and_inherit() -> None:
             configure_model()
             module.trainer.precision_plugin.convert_module(module)
-            if weights is not None:
-                inherit(module, weights)
+            _load_what_fits(module, pending)
             apply_layout(module, self.layout)
             if not module.training:
                 _train_unfrozen(module)
 
         def usable_callbacks() -> list[Any]:
             given = configure_callbacks()
-            return [
-                each for each in (given if isinstance(given, Sequence) else [given]) if each and not _is_owned(each)
-            ]
+            usable = _usable([each for each in (given if isinstance(given, Sequence) else [given]) if each], as_line)
+            if usable or self._callbacks:  # Their `setup` may copy the module, to average its weights.
+                _load_what_fits(module, pending)
+            return usable
 
         override(module, prepare_data=do_nothing, setup=set_up, configure_model=configure_and_inherit)
-        override(module, configure_callbacks=usable_callbacks)
+        override(module, configure_callbacks=usable_callbacks, forget_weights=pending.clear)
         return module
 
-    def trainer(self, hooks: Sequence[Any] = (), with_callbacks: bool = False, **arguments: Any) -> Trainer:
-        """A Trainer that writes nothing and knows of no cluster. `hooks` are callbacks that run first."""
+    def release(self, module: LightningModule) -> None:
+        """Take our hooks off a module whose fit has begun, so that its copies do without them."""
+        vars(module).pop("forget_weights")()
+        for name in ("prepare_data", "setup", "configure_model", "configure_callbacks"):
+            del vars(module)[name]
+
+    def callbacks(self, as_line: bool) -> list[Any]:
+        """New ones of those in the config that apply."""
+        return _usable([copy.deepcopy(make()) for make in self._callbacks], as_line)
+
+    def left_out(self) -> list[str]:
+        """The names of the config's Trainer arguments and callbacks that do not apply under its method."""
+        as_line, given = self.config.needs.lines, [make() for make in self._callbacks]
+        keys = [] if as_line else list(self.config.trainer.for_lines)
+        return keys + [type(each).__name__ for each in given if not _usable([each], as_line)]
+
+    def trainer(self, hooks: Sequence[Any] = (), callbacks: Sequence[Any] = (), **arguments: Any) -> Trainer:
+        """A Trainer that writes nothing and knows of no cluster. `hooks` are our callbacks, which run first."""
         settings = self.config.trainer
-        passed = {key: value for key, value in settings if key not in ("devices", "callbacks", "plugins")}
-        callbacks = [copy.deepcopy(make()) for make in self._callbacks] if with_callbacks else []
+        own = ("devices", "callbacks", "plugins", *LINE_TRAINER_KEYS)
+        passed = {key: value for key, value in settings if key not in own} | {"num_sanity_val_steps": 0}
         plugins = [copy.deepcopy(make()) for make in self._plugins]
         environments = importlib.import_module(f"{self.pl.__name__}.plugins.environments")
         with compat.known_plugins(environments.LightningEnvironment):
@@ -138,16 +171,16 @@ class ModuleFactory:
                 devices=[self._device] if settings.accelerator == "cuda" else 1,
                 callbacks=[*hooks, *callbacks],
                 plugins=[environments.LightningEnvironment(), *plugins],
-                logger=self.pl.loggers.logger.DummyLogger(),
+                logger=self.logger,
                 # Under SLURM, a Trainer resumes any hpc_ckpt file that it finds in its root folder.
                 default_root_dir=platformdirs.user_cache_path("lightning-ga") / "trainer",
                 enable_checkpointing=False,
                 enable_progress_bar=False,
                 enable_model_summary=False,
                 enable_autolog_hparams=False,
-                num_sanity_val_steps=0,
                 **passed | arguments,
             )
+        compat.without_profiler(trainer)
         if settings.accelerator == "cuda":
             torch.cuda.init()  # Or the first job's seed would not reach the device.
         return trainer
@@ -156,11 +189,6 @@ class ModuleFactory:
         name = type(callback).__name__
         if not isinstance(callback, self.pl.Callback):
             raise InputError(f"trainer.callbacks: {name} is not a {self.pl.__name__}.Callback.")
-        if _is_owned(callback):
-            raise InputError(
-                f"trainer.callbacks: {name} cannot work within a fine-tune. "
-                "lightning-ga itself stops, saves and shows the run; remove the callback."
-            )
 
 
 def inherit(module: LightningModule, weights: Weights) -> None:
@@ -176,8 +204,16 @@ def _check_evolvable(config: WorkerConfig, module: object) -> None:
         raise InputError("start_from: this method evolves the structure, so no one set of weights fits its founders.")
 
 
-def _is_owned(callback: object) -> bool:
-    return any(base.__name__ in OWNED_CALLBACKS for base in type(callback).__mro__)
+def _usable(callbacks: Sequence[Any], as_line: bool) -> list[Any]:
+    unusable = {*OWNED_CALLBACKS, *(() if as_line else LINE_CALLBACKS)}
+    return [each for each in callbacks if unusable.isdisjoint(base.__name__ for base in type(each).__mro__)]
+
+
+def _load_what_fits(module: LightningModule, weights: Weights) -> None:
+    """A hook may yet prune or replace layers. Whoever uses the module loads the weights strictly after that."""
+    if weights:
+        with suppress(RuntimeError):
+            inherit(module, weights)
 
 
 def _lightning_of(module: object) -> Any:

@@ -65,10 +65,9 @@ class WeightInitializer:
                 captured.update(copy.deepcopy(weights_of(module)))
 
         # Lazy layers have their shape only after a forward pass.
-        hook = self._factory.pl.callbacks.LambdaCallback(
-            on_train_batch_start=capture, on_before_backward=capture, on_train_end=capture
-        )
-        self._tuner.fit(None, 1, derive(seed, "fresh"), self._first_batch, hooks=[hook])
+        hook = self._factory.pl.callbacks.LambdaCallback(on_train_batch_start=capture, on_before_backward=capture)
+        module = self._tuner.fit(None, 1, derive(seed, "fresh"), self._first_batch, hooks=[hook]).module
+        capture(module.trainer, module)
         return captured
 
 

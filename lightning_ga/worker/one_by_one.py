@@ -1,17 +1,17 @@
 """The ordinary way to train, which serves any module: a Trainer for each job, and one for each scoring pass."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch import LightningModule
 
-from lightning_ga.core.records import Weights
-from lightning_ga.core.seeds import derive
+from lightning_ga.core.records import Weights, without_line
 from lightning_ga.core.work import Job, Outcome, Progress, Score
 from lightning_ga.worker.export import to_checkpoint
 from lightning_ga.worker.factory import do_nothing
+from lightning_ga.worker.lines.fine_tune import train_on
 from lightning_ga.worker.training import statistics
 from lightning_ga.worker.training.fine_tune import weights_of
 
@@ -35,7 +35,7 @@ class OneByOneEvaluator:
         with self._worker.varied(job.variation) as worker:
             outcome = train(worker, worker.ready(job), lambda steps: report({job.id: steps}))
             passes = range(worker.info.passes if outcome.weights else 0)
-            scores = [worker.scorer.score(outcome.weights, each) for each in passes]
+            scores = [worker.scorer.score(outcome.weights, each, outcome.for_scoring) for each in passes]
         return replace(outcome, score=Score.combined(scores))
 
 
@@ -43,22 +43,32 @@ def train(worker: Worker, job: Job, report: Callable[[int], None] = do_nothing) 
     """The outcome without its score. The job has weights, and the worker is varied by its genes."""
     started = time.perf_counter()
     assert job.weights is not None
+    worker.factory.logger.individual = job.id
+    if job.tuning.inherit == "line" and (job.phi or "line" in job.carry):
+        return train_on(worker, job, report)
     if not job.phi:
-        return finished(worker, job, _untrained(worker, job), job.weights, 0, started)
+        return finished(worker, job, _untrained(worker, job), job.weights, 0, started, without_line(job.carry))
     fit = worker.tuner.fit(job.weights, job.phi, job.seed, worker.feeds(job, job.phi), report, job=job)
     weights = {} if fit.diverged else weights_of(fit.module)
-    return replace(finished(worker, job, fit.module, weights, fit.steps, started), carry=fit.carry)
+    return finished(worker, job, fit.module, weights, fit.steps, started, fit.carry)
 
 
 def finished(
-    worker: Worker, job: Job, module: LightningModule, weights: Weights, steps: int, started: float
+    worker: Worker,
+    job: Job,
+    module: LightningModule,
+    weights: Weights,
+    steps: int,
+    started: float,
+    carry: Mapping[str, Any] | None = None,
 ) -> Outcome:
     """The outcome of trained weights: with running statistics that fit them, and as a checkpoint."""
+    carry, factory = carry or {}, worker.factory
     if statistics.are_stale(job, weights):
-        feeds = worker.feeds(job, statistics.STEPS)
-        weights = statistics.remeasured(worker.factory, worker.tuner, weights, derive(job.seed, "statistics"), feeds)
-    checkpoint = to_checkpoint(worker.factory, module, weights) if weights else {}
-    return Outcome(job.id, weights, checkpoint, steps, time.perf_counter() - started)
+        weights = statistics.remeasured(worker, job, weights, carry)
+    trainer = module.trainer if factory.overrides(module, "on_save_checkpoint") else None
+    checkpoint = to_checkpoint(factory, module, weights, carry, trainer) if weights else {}
+    return Outcome(job.id, weights, checkpoint, steps, time.perf_counter() - started, carry)
 
 
 def _untrained(worker: Worker, job: Job) -> LightningModule:

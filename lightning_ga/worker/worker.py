@@ -3,7 +3,7 @@
 import copy
 import gc
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
@@ -11,8 +11,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from lightning_ga.core import wire
 from lightning_ga.core.errors import InputError, RunError
-from lightning_ga.core.records import Genes, Weights, genes_of
+from lightning_ga.core.records import GENES_KEY, Genes, Weights, genes_of
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.work import Job, ModelInfo, Outcome, Progress, Score, WorkerConfig
 from lightning_ga.worker import evaluators, one_by_one
@@ -22,6 +23,8 @@ from lightning_ga.worker.data.loaders import Data
 from lightning_ga.worker.factory import ModuleFactory
 from lightning_ga.worker.initializer import WeightInitializer
 from lightning_ga.worker.isolation import isolated, seed_all
+from lightning_ga.worker.lines.keeper import LineKeeper
+from lightning_ga.worker.restore import verified
 from lightning_ga.worker.scoring.scorer import Scorer
 from lightning_ga.worker.training.fine_tune import FineTuner
 
@@ -34,6 +37,7 @@ class Worker:
     def open(self, config: WorkerConfig, device: int, known: ModelInfo | None) -> ModelInfo:
         """Set up the model and the data. The first worker inspects the model, and the others are told what it found."""
         self.config = config
+        wire.let_multiprocessing_send_scripts()
         gc.freeze()  # What lives now lives on, so collecting after each job takes a millisecond and not 200.
         with self._working(show_warnings=known is None):
             seed_all(derive(config.seed, "module"))
@@ -42,13 +46,17 @@ class Worker:
             if arguments := known.arguments if known else data.model_arguments():
                 factory.set_arguments(arguments)
             self.tuner = tuner = FineTuner(factory, data)
+            self.lines = LineKeeper(factory)
             self.initializer = WeightInitializer(factory, data, tuner)
             weights = {} if known else self.initializer.initial(derive(config.seed, "survey"))
             self.info = info = known or inspect_model(factory, data, tuner, weights)
-            factory.layout = info.layout
+            factory.layout, self.lines.plans_from_length = info.layout, info.reads_phi
+            if not info.scores_test:
+                data.loaders.pop("test", None)
             self.scorer = Scorer(
                 factory, data, tuner.optimizers, info.classifier, info.eval_batch_multiplier, info.logs_fitness
             )
+            self.scorer.module_of_line = self._module_of_line
             if known:
                 self.evaluator = evaluators.build(self)
             else:
@@ -72,10 +80,16 @@ class Worker:
         with self._working(), self.varied(job.variation) as worker:
             return one_by_one.train(worker, self.ready(job), report)
 
-    def score(self, weights: Weights, scoring_pass: int, genes: Genes | None = None) -> Score:
-        """The part of a score that one pass gives."""
-        with self._working(), self.factory.varied(genes or {}):
-            return self.scorer.score(weights, scoring_pass)
+    def score(self, trained: Job, scoring_pass: int) -> Score:
+        """The part of a score that one pass gives, for a job that has the weights and the carry of its outcome."""
+        self.factory.logger.individual = trained.id
+        with self._working(), self.factory.varied(trained.variation):
+            return self.scorer.score(trained.weights or {}, scoring_pass, trained.carry)
+
+    def verify(self, checkpoint: Mapping[str, Any], fitness: float) -> Mapping[str, Any]:
+        """The winner's checkpoint, made to refuse any way of loading it that would not give this fitness."""
+        with self._working(), self.factory.varied(checkpoint.get(GENES_KEY, {})):
+            return verified(self, checkpoint, fitness)
 
     def close(self) -> None:
         """End the loaders' workers, and let go of the model and the data."""
@@ -92,8 +106,8 @@ class Worker:
 
     def ready(self, job: Job) -> Job:
         """The job with its weights as tensors, new ones if it has none."""
-        if job.tuning.inherit == "schedule" and self.info.reads_phi:  # Such a schedule ends with its fine-tune.
-            job = replace(job, tuning=replace(job.tuning, inherit="optimizer"))
+        if job.carry.get("ended") and job.phi:
+            job = replace(job, carry={})
         weights = self.initializer.initial(job.origin or job.seed) if job.weights is None else job.weights
         tensors = {key: torch.tensor(each) if isinstance(each, np.ndarray) else each for key, each in weights.items()}
         return replace(job, weights=tensors)
@@ -131,9 +145,18 @@ class Worker:
         return self.data.training_feeds(job.seed, job.position * batches, steps * batches)
 
     @contextmanager
+    def _module_of_line(self, weights: Weights, carry: Mapping[str, Any]) -> Iterator[Any]:
+        module = self.lines.open(Job(0, 0, 0, weights, 0, carry=carry), self.data, self.tuner).module
+        attributes, device = dict(vars(module)), module.device
+        yield module
+        vars(module).clear()  # A line that cannot be copied may train on.
+        vars(module).update(attributes)
+        module.to(device)
+
+    @contextmanager
     def _working(self, show_warnings: bool = False, collect: bool = True) -> Iterator[None]:
         try:
-            with isolated(self.config.threads, show_warnings):
+            with isolated(self.config, show_warnings):
                 yield
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error)):

@@ -74,8 +74,11 @@ def test_a_config_as_people_save_it_gives_the_clean_result(saved):
         ("population: 6", "name: pbt", "method.name: no method 'pbt'. Valid names: cgp_cnn, codeepneat,"),
         ("  population", "\tpopulation", "a.yaml, line 7: not valid YAML"),
         ("stop: {steps: 1000}", "fitness: {split: test}", "fitness.split: test data never steers selection"),
-        ("stop: {steps: 1000}", "fitness: val_acc", "say whether higher 'val_acc' is better"),
-        ("stop: {steps: 1000}", "trainer: {max_steps: 9}", "line 9: trainer.max_steps: cannot be set, because φ"),
+        (
+            "stop: {steps: 1000}",
+            "trainer: {max_time: 9}",
+            "line 9: trainer.max_time: cannot be set, because max_epochs",
+        ),
         ("stop: {steps: 1000}", "executor: {workers: 0}", "line 9: executor.workers: should be greater than"),
         ("stop: {steps: 1000}", "stop: 5", "line 9: stop: expected keys and values; got 5."),
         ("  class_path: lightning_ga.zoo.MLP\n", "", "line 2: model: class_path is missing."),

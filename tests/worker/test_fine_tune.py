@@ -129,7 +129,6 @@ def test_a_population_starts_from_a_checkpoint(bare):
 @pytest.mark.parametrize(
     ("trainer", "message"),
     [
-        ({"callbacks": [L.pytorch.callbacks.EarlyStopping("val_loss")]}, "EarlyStopping cannot work"),
         ({"callbacks": "torch.nn.ReLU"}, "ReLU is not a lightning.pytorch.Callback"),
         ({"precision": "17"}, "trainer: Precision '17' is invalid"),
         ({"strategy": "ddp"}, "trainer.strategy: cannot be set, because each individual trains on one device"),

@@ -44,7 +44,7 @@ def depth(table, id):
     return 0 if table.generation[id] == 0 else 1 + depth(table, table.parent_a[id])
 
 
-@pytest.mark.parametrize("inherit", ["weights", "optimizer", "schedule"])
+@pytest.mark.parametrize("inherit", ["weights", "line"])
 @pytest.mark.parametrize(
     ("gene", "kind"), [("optimizer.lr", "ExponentialLR"), ("model.lr", "ExponentialLR"), ("model.lr", "LambdaLR")]
 )
@@ -53,7 +53,7 @@ def test_a_mutated_rate_wins_over_whatever_is_inherited(inherit, gene, kind):
     _, table, fits = spied(decaying(kind=kind), method={"genes": genes, "inherit": inherit, "population": 2})
     assert table[gene].nunique() > 2
     for id, fit in fits.items():
-        start = 8 * depth(table, id) * (inherit == "schedule")
+        start = 8 * depth(table, id) * (inherit == "line")
         assert [each["lr"] for each in fit.settings] == pytest.approx(
             [table[gene][id] * 0.9 ** (start + step) for step in range(8)]
         )
@@ -62,7 +62,7 @@ def test_a_mutated_rate_wins_over_whatever_is_inherited(inherit, gene, kind):
 
 def test_genes_hold_under_a_schedule_that_sets_them_itself():
     genes = RATE | {"optimizer.momentum": {"choice": [0.3]}}
-    _, table, fits = spied(decaying(kind="OneCycleLR"), method={"genes": genes, "inherit": "schedule", "phi": 10})
+    _, table, fits = spied(decaying(kind="OneCycleLR"), method={"genes": genes, "phi": 10})
     for id, fit in fits.items():
         assert max(each["lr"] for each in fit.settings) == pytest.approx(table["optimizer.lr"][id])
         assert {each["momentum"] for each in fit.settings} == {0.3}
@@ -177,8 +177,8 @@ def test_running_statistics_fit_averaged_weights(method):
 @pytest.mark.parametrize(
     ("method", "expected"),
     [
-        ({"name": "recommended"}, ["sets the learning rate itself"]),
-        ({"inherit": "schedule"}, []),
+        ({"name": "recommended", "schedule": "constant"}, ["sets the learning rate itself"]),
+        ({"name": "recommended"}, []),
         ({}, ["once an epoch"]),
     ],
 )

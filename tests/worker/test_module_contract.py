@@ -76,7 +76,7 @@ def test_a_module_evolves_unmodified(kind, data, extra):
 
 @pytest.mark.parametrize(("kind", "data", "extra"), CASES, ids=[case[0].__name__ for case in CASES])
 def test_the_default_method_takes_it_too(kind, data, extra):
-    method = {"name": "recommended", "founders": 3, "phi": PHI, "soup": 2, "inherit": "schedule", "align": True}
+    method = {"name": "recommended", "founders": 3, "phi": PHI, "soup": 2, "align": True}
     run = evolve(INJECTED if kind is m.Injected else kind, data, method=method, **extra)
     table, fitness = run.individuals, extra.get("fitness", {"metric": "val_loss"})
     assert table.operators.tolist()[-1] == "soup"

@@ -84,7 +84,9 @@ def test_weights_and_scores_equal_those_of_one_trainer_each(case):
         jobs = jobs_for(opened, [30, 13, 12, 12, 1])
         for job, (trained, score) in zip(jobs, evaluated(opened, jobs), strict=True):
             alone = opened.train(job, print)
-            expected = Score.combined([opened.score(alone.weights, each) for each in range(info.passes)])
+            expected = Score.combined(
+                [opened.score(replace(job, weights=alone.weights), each) for each in range(info.passes)]
+            )
             assert trained.steps == alone.steps == job.phi
             torch.testing.assert_close(trained.weights, alone.weights, rtol=1e-4, atol=2e-5)
             assert (score.train_error, score.test_error) == (expected.train_error, expected.test_error)
@@ -125,7 +127,7 @@ def test_scoring_that_cannot_be_stacked_is_done_one_by_one():
     with worker_for(Median) as (opened, info):
         assert info.stacking.passes == (False, True, False)
         ((trained, score),) = evaluated(opened, jobs_for(opened, [3]))
-        assert score.fitness == opened.score(trained.weights, 0).fitness
+        assert score.fitness == opened.scorer.score(trained.weights, 0).fitness
 
 
 def test_auto_trains_one_by_one_when_a_later_step_cannot_be_stacked():

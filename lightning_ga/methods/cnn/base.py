@@ -28,7 +28,7 @@ class ArchitectureSearch(BaseConfig):
 
     @property
     def needs(self) -> MethodRequirements:
-        return MethodRequirements(schedule="replaced", model="BlockGraph")
+        return MethodRequirements(replaces_schedule=True, model="BlockGraph")
 
     @property
     def controls(self) -> dict[str, BaseConfig]:

@@ -53,6 +53,8 @@ def _from_second_parent(record: Record, layer: str, units: int) -> Shares | None
     if isinstance(details.get("cuts"), dict):
         return np.asarray(np.arange(units) >= details["cuts"].get(layer, units), np.float32)
     if "_picks" in details:
+        if layer not in details["_picks"]:
+            return None
         return np.unpackbits(np.frombuffer(bytes.fromhex(details["_picks"][layer]), np.uint8), count=units).astype(
             np.float32
         )

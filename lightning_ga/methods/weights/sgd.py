@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from lightning_ga.core.base_config import BaseConfig, Count
 from lightning_ga.core.errors import InputError
-from lightning_ga.core.records import Candidate, Population
+from lightning_ga.core.records import Candidate, Population, Tuning
 from lightning_ga.core.settings import AnyCase
 from lightning_ga.core.work import MethodRequirements
 from lightning_ga.methods.base import PILOT_STEPS, Context
@@ -15,7 +15,7 @@ class SGD(BaseConfig):
 
     name: Literal["sgd"] = "sgd"
     phi: Count | Annotated[Literal["all"], AnyCase] = 1875
-    """Each generation goes on from the last with a new optimizer and schedule. `all` is a single whole run."""
+    """Each generation goes on from the last with a new optimizer and schedule. `all` is your own `Trainer.fit`."""
 
     @property
     def width(self) -> int:
@@ -23,16 +23,20 @@ class SGD(BaseConfig):
 
     @property
     def needs(self) -> MethodRequirements:
-        return MethodRequirements(schedule="continued" if self.phi == "all" else "restarted")
+        return MethodRequirements(lines=self.phi == "all")
 
     def start(self, context: Context) -> Population:
         if self.phi != "all":
-            return _from_scratch(self.phi, context, final=False)
+            return _from_scratch(self.phi, context, False, Tuning())
+        steps, training = context.budget.steps_left(1), context.training_steps
+        if training and (steps is None or training <= steps):
+            return _from_scratch(training, context, True, Tuning("line", branches=False, whole=True))
         if not context.budget.limits_steps:
-            raise InputError("method.phi: `all` needs stop.steps, stop.work or stop.seconds.")
+            raise InputError("method.phi: `all` needs trainer.max_epochs, stop.steps, stop.work or stop.seconds.")
         # A budget in seconds takes a pilot, to learn how many steps it holds.
-        steps = context.budget.steps_left(1)
-        return _from_scratch(PILOT_STEPS if steps is None else max(1, steps), context, final=steps is not None)
+        phi = PILOT_STEPS if steps is None else max(1, steps)
+        tuning = Tuning("line", length=phi, branches=False, whole=not training)
+        return _from_scratch(phi, context, steps is not None, tuning)
 
     def advance(self, population: Population, context: Context) -> Population:
         if self.phi == "all":
@@ -42,5 +46,5 @@ class SGD(BaseConfig):
         return population if restarted.diverged else Population((restarted,))
 
 
-def _from_scratch(phi: int, context: Context, final: bool) -> Population:
-    return Population(tuple(context.evaluate([Candidate(phi, operators=("init",))])), final=final)
+def _from_scratch(phi: int, context: Context, final: bool, tuning: Tuning) -> Population:
+    return Population(tuple(context.evaluate([Candidate(phi, operators=("init",), tuning=tuning)])), final=final)

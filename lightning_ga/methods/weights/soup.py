@@ -13,13 +13,14 @@ def greedy_soup(
 ) -> Individual:
     """`ranked` is best first. Every average that is tried is an individual, of φ = 0."""
     soup, ingredients = ranked[0], 1
+    if any(each.carry.get("as_is") for each in ranked):  # An average would break what the module does to its weights.
+        return soup
     for other in ranked[1:]:
         aligned, order = align(soup.weights, other.weights, layers)
         share = 1 / (ingredients + 1)
         weights, details = towards(soup.weights, aligned, layers, share), {"share_b": share, "_order": order}
-        (tried,) = evaluate(
-            [Candidate(0, weights, (soup.id, other.id), ("soup",), details, soup.genes, Tuning(refresh=True))]
-        )
+        parents, tuning = (soup.id, other.id), Tuning(refresh=True)
+        (tried,) = evaluate([Candidate(0, weights, parents, ("soup",), details, soup.genes, tuning, soup.carry)])
         if tried.cost < soup.cost:
             soup, ingredients = tried, ingredients + 1
     return soup

@@ -10,11 +10,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from lightning_ga.core.base_config import BaseConfig, Count, Number, Positive, Rate, Whole, key_errors
 from lightning_ga.core.errors import RunError
-from lightning_ga.core.records import Candidate, Individual, Inheritance, Population, Tuning, Weights, ranked
+from lightning_ga.core.records import (
+    Candidate,
+    Individual,
+    Inheritance,
+    Population,
+    Tuning,
+    Weights,
+    as_inheritance,
+    ranked,
+    without_line,
+)
 from lightning_ga.core.settings import AnyCase, Auto
 from lightning_ga.core.work import MethodRequirements
 from lightning_ga.methods import selection as selections
@@ -31,6 +41,7 @@ from lightning_ga.methods.weights.phi import PhiGene
 from lightning_ga.methods.weights.soup import greedy_soup
 
 Schedule = Annotated[Literal["module", "constant"], AnyCase]
+Inherits = Annotated[Inheritance, BeforeValidator(as_inheritance), AnyCase]
 _PAPER_OMEGA = 0.8
 
 
@@ -53,7 +64,7 @@ class WeightGA(BaseConfig):
     phi: PhiGene = PhiGene()
     genes: GenePool = Field(default_factory=dict)
     gene_mutation_rate: Rate = 1.0
-    inherit: Annotated[Inheritance, AnyCase] = "weights"
+    inherit: Inherits = "weights"
     schedule: Schedule = "module"
     average: Rate = 0.0
     soup: Whole = 0
@@ -74,9 +85,7 @@ class WeightGA(BaseConfig):
     def needs(self) -> MethodRequirements:
         self._operators()  # Report a wrong name before anything trains.
         genes = {name: each.extremes for name, each in self.genes.items()}
-        if self.schedule == "constant":
-            return MethodRequirements(genes, self.align, "replaced")
-        return MethodRequirements(genes, self.align, "continued" if self.inherit == "schedule" else "restarted")
+        return MethodRequirements(genes, self.align, self.inherit == "line", self.schedule == "constant")
 
     def start(self, context: Context) -> Population:
         if not self.phi.max:
@@ -85,22 +94,27 @@ class WeightGA(BaseConfig):
         phis = [self.phi.draw(context.rng) for _ in range(count)]
         if not self.phi.evolves:  # Extra founders cost no extra steps.
             phis = [math.ceil(each * self.population / count) for each in phis]
+        tuning = replace(self._tuning, length=self._line_steps(max(phis), context) if self.inherit == "line" else None)
         founders = context.evaluate(
-            Candidate(phi, operators=("init",), genes=genes, tuning=self._tuning, shares_ancestor=self.shared_ancestor)
+            Candidate(phi, operators=("init",), genes=genes, tuning=tuning, shares_ancestor=self.shared_ancestor)
             for phi, genes in zip(phis, draw_genes(self.genes, count, context.rng), strict=True)
         )
         costs = [each.cost for each in founders if not each.diverged] or [0.0]
         memory = {"best_founder": min(costs), "median_founder": statistics.median(costs), "best": self._best(founders)}
-        return Population(tuple(ranked(founders)[: self.population] if self.founders else founders), memory)
+        members = ranked(founders)[: self.population] if self.founders else founders
+        return Population(tuple(members), memory, _have_ended(members))
 
     def advance(self, population: Population, context: Context) -> Population:
         selection, crossover, mutation = self._operators()
         rng = context.rng
         members = ranked(population.members)
         elites = [each for each in members[: self.elite] if not each.diverged]
-        stand_ins = elites or members[:1]
+        going_on = [each for each in members if not (each.ended or each.diverged)]
+        stand_ins = [each for each in elites if not each.ended] or (going_on or members)[:1]
         others = [
-            stand_ins[rng.integers(len(stand_ins))] if self._is_culled(each, population, context) else each
+            stand_ins[rng.integers(len(stand_ins))]
+            if each.ended or self._is_culled(each, population, context)
+            else each
             for each in members[len(elites) :]
         ]
         pairs = list(selection(stand_ins, others, rng))
@@ -113,10 +127,11 @@ class WeightGA(BaseConfig):
             )
             for pair in pairs
         )
-        if not elites and all(self._is_culled(each, population, context) for each in children):
-            children[-1] = members[0]  # Or a generation of bad luck would end the run.
+        is_final = _have_ended(children)
+        if not (elites or is_final) and all(self._is_culled(each, population, context) for each in children):
+            children[-1] = stand_ins[0]  # Or a generation of bad luck would end the run.
         best = self._best([*population.memory.get("best", ()), *children])
-        return Population((*elites, *children), {**population.memory, "best": best})
+        return Population((*elites, *children), {**population.memory, "best": best}, is_final)
 
     def conclude(self, population: Population, context: Context) -> None:
         if best := population.memory.get("best"):
@@ -133,11 +148,22 @@ class WeightGA(BaseConfig):
     def _best(self, individuals: Sequence[Individual]) -> list[Individual]:
         """The ingredients for the soup."""
         by_id = {each.id: each for each in individuals if not each.diverged}
-        return [replace(each, carry={}) for each in ranked([*by_id.values()])[: self.soup]]
+        return [replace(each, carry=without_line(each.carry)) for each in ranked([*by_id.values()])[: self.soup]]
 
     @property
     def _tuning(self) -> Tuning:
-        return Tuning(self.inherit, (0.0, 0.0) if self.schedule == "constant" else None, average=self.average)
+        cosine = (0.0, 0.0) if self.schedule == "constant" else None
+        return Tuning(self.inherit, cosine, average=self.average, branches=self.population > 1)
+
+    def _line_steps(self, founders_phi: int, context: Context) -> int | None:
+        """How long the budget lets one line train, if that can be told."""
+        stop, children, steps = context.budget.stop, self.population - self.elite, []
+        if stop.generations:
+            steps.append(founders_phi + (stop.generations - 1) * self.phi.max)
+        if total := min(filter(None, (stop.steps, stop.work)), default=0):
+            left = max(0, total - founders_phi * max(self.founders or 0, self.population))
+            steps.append(founders_phi + math.ceil(left / children))
+        return min(steps, default=None)
 
     def _is_culled(self, individual: Individual, population: Population, context: Context) -> bool:
         omega = self.cull_above
@@ -161,8 +187,11 @@ class WeightGA(BaseConfig):
         )
         if rng.random() >= self.crossover_rate:
             return copy
-        aligned, order = align(_trained(a), _trained(b), context.layers)
-        weights, details = crossover(_trained(a), aligned, context.layers, rng)
+        layers = [each for each in context.layers if each.is_in(_trained(a), _trained(b))]
+        aligned, order = (
+            align(_trained(a), _trained(b), layers) if len(layers) == len(context.layers) else (_trained(b), {})
+        )
+        weights, details = crossover(_trained(a), aligned, layers, rng)
         details = {**details, "_order": order} if order else details
         phi = copy.phi
         if self.phi.evolves:
@@ -200,6 +229,8 @@ class WeightGA(BaseConfig):
             phi, what = self.phi.mutate(child.phi, rng)
             return replace(child, phi=phi, details={**child.details, "mutated": what})
         assert child.weights is not None
+        if not context.layers[part].is_in(child.weights):
+            return replace(child, operators=child.operators[:-1])
         weights, details = mutation(child.weights, context.layers[part], context.fresh, rng)
         return replace(child, weights=weights, details={**child.details, **details})
 
@@ -218,8 +249,7 @@ class Recommended(WeightGA):
     mutation_rate: Rate = 0.0
     phi: PhiGene = PhiGene(min=1000, max=1000)
     genes: GenePool = Field({"optimizer.lr_factor": {"log": [0.03, 10]}}, validate_default=True)
-    inherit: Annotated[Inheritance, AnyCase] = "optimizer"
-    schedule: Schedule = "constant"
+    inherit: Inherits = "line"
     average: Rate = 1.0
     soup: Whole = 5
 
@@ -228,6 +258,11 @@ class Recommended(WeightGA):
         """Whoever names a mutation wants it to happen."""
         names_one = isinstance(value, dict) and value.get("mutation") is not None
         return {"mutation_rate": WeightGA().mutation_rate, **value} if names_one else value
+
+
+def _have_ended(individuals: Sequence[Individual]) -> bool:
+    """Whether the lines that have not diverged have all reached the end of their training."""
+    return {each.ended for each in individuals if not each.diverged} == {True}
 
 
 def _trained(individual: Individual) -> Weights:

@@ -102,7 +102,7 @@ class GraphEvaluator:
             with factory.varied(as_genes(structure)):
                 module = factory.new_module()
                 assert isinstance(module, NeuronGraph)
-                self._kinds[kind] = module, to_checkpoint(factory, module, weights_of(module))
+                self._kinds[kind] = module, to_checkpoint(factory, module, weights_of(module), {})
         return self._kinds[kind]
 
     def _measure(

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 
 from lightning_ga.core.errors import InputError
-from lightning_ga.core.records import Weights
+from lightning_ga.core.records import Tuning, Weights
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.work import Job
 from lightning_ga.worker import one_by_one
+from lightning_ga.worker.training.fine_tune import TRIAL_LENGTH
 
 if TYPE_CHECKING:
     from lightning_ga.worker.worker import Worker
@@ -20,6 +21,7 @@ _STEPS = 2
 def try_genes(worker: Worker, weights: Weights) -> list[str]:
     """Raises InputError for a gene that cannot work, and returns notices about those that do nothing."""
     config, notices = worker.config, []
+    tuning = Tuning("line" if config.needs.lines else "weights", length=TRIAL_LENGTH)
     for name, values in config.needs.genes.items():
         results = []
         for value in values:
@@ -27,7 +29,7 @@ def try_genes(worker: Worker, weights: Weights) -> list[str]:
                 with worker.varied({name: value}) as varied:
                     if name.startswith("model.") and _shapes(worker.initializer.fresh(0)) != _shapes(weights):
                         raise InputError(f"{value!r} changes the shapes of the weights, so they cannot be inherited.")
-                    job = Job(0, derive(config.seed, "genes"), _STEPS, weights, 0, genes={name: value})
+                    job = Job(0, derive(config.seed, "genes"), _STEPS, weights, 0, {name: value}, tuning)
                     results.append(one_by_one.train(varied, job).weights)
             except InputError as error:
                 cause = str(error).removeprefix(f"method.genes.{name}: ").removeprefix("method.genes: ")

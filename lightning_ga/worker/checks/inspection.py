@@ -1,6 +1,7 @@
 """Two trial steps and a trial scoring, which show how the module behaves before any real work is spent."""
 
 import copy
+import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -18,20 +19,26 @@ from lightning_ga.core.memory import size_in_bytes
 from lightning_ga.core.records import Weights, genes_of
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.signatures import signature
-from lightning_ga.core.work import MethodRequirements, ModelInfo
+from lightning_ga.core.work import MethodRequirements, ModelInfo, WorkerConfig
 from lightning_ga.worker.checks.discovery import discover
-from lightning_ga.worker.checks.scoring import first_logged, is_classifier, try_scoring
+from lightning_ga.worker.checks.own_error import agrees_with_forward, prepared
+from lightning_ga.worker.checks.scoring import first_logged, is_classifier, try_scoring, try_test_data
 from lightning_ga.worker.checks.symmetry import with_symmetries
 from lightning_ga.worker.checks.tracing import trace_feeders, trace_sizes
+from lightning_ga.worker.copying import HostTensors
 from lightning_ga.worker.data.loaders import Data, leaves
 from lightning_ga.worker.data.scoring_sets import examples_in
 from lightning_ga.worker.export import NotPlain, plain
 from lightning_ga.worker.factory import ModuleFactory, do_nothing, override
+from lightning_ga.worker.lines.attributes import described
+from lightning_ga.worker.lines.plain_state import KEPT, Description, changes
 from lightning_ga.worker.scoring.classification import LossWatch
 from lightning_ga.worker.scoring.scorer import Scorer
 from lightning_ga.worker.training.fine_tune import FineTuner, weights_of
+from lightning_ga.worker.training.validation import asks_trainer_for, needs_validation
 
 _TRIAL_STEPS = 2
+_LENGTHS = ("max_steps", "max_epochs", "estimated_stepping_batches")
 # Errors are counted in batches as large as keep the largest activation within this size.
 _SCORING_BYTES, _WIDEST = 24 * 2**20, 64
 _LARGER_ON_A_GPU = 8
@@ -61,6 +68,8 @@ class _Seen:
     intervals: Sequence[str] = ()
     """Those of the learning-rate schedulers."""
     reads: list[str] = field(default_factory=list)
+    attributes: Description = None
+    """The module's, before the first step."""
     losses: LossWatch = field(default_factory=LossWatch)
 
 
@@ -78,7 +87,8 @@ def _watch_steps(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: 
 
         def keep(trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
             if seen.batch is None:
-                seen.batch = move_data_to_device(batch, "cpu")
+                seen.batch = copy.deepcopy(move_data_to_device(batch, "cpu"))
+                seen.attributes = described(module, (), HostTensors())
 
         hook = factory.pl.callbacks.LambdaCallback(
             setup=lambda trainer, *_, **__: _note_reads(trainer, seen.reads),
@@ -93,18 +103,52 @@ def _watch_steps(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: 
 
 
 def _schedule_notices(seen: _Seen, needs: MethodRequirements) -> Iterator[str]:
-    if seen.intervals and needs.schedule == "replaced":
-        yield "This method sets the learning rate itself, and takes only the peak of the module's schedule."
-    if "epoch" in seen.intervals and needs.schedule == "restarted":
+    if seen.intervals and needs.replaces_schedule:
+        yield "This method sets the learning rate itself. It follows the module's schedule only while that rises."
+    if "epoch" in seen.intervals and not (needs.lines or needs.replaces_schedule):
         yield (
             f"The learning-rate scheduler steps once an epoch ({seen.batches_per_epoch:,} batches) and starts "
             'afresh in each fine-tune, so a shorter one never moves it. Use interval "step" to schedule within φ.'
         )
 
 
+def _why_no_summary(factory: ModuleFactory, data: Data, seen: _Seen) -> str | None:
+    if changes(described(seen.module, (), HostTensors()), seen.attributes) is not KEPT:
+        return "its steps change more than its state dict"
+    if needs_validation(factory, seen.module.trainer, ()) and data.validation is not None:
+        return "a scheduler or a hook needs validation while it trains"
+    return None
+
+
+def _training_steps(config: WorkerConfig, data: Data) -> int | None:
+    settings, size = config.trainer, data.epoch_size
+    by_epochs = (
+        size and settings.max_epochs and settings.max_epochs * math.ceil(size / settings.accumulate_grad_batches)
+    )
+    return min(filter(None, (by_epochs, settings.max_steps)), default=None)
+
+
+def _is_own_error(factory: ModuleFactory, seen: _Seen, scorer: Scorer) -> bool:
+    """Whether the built-in error is known to be the module's own, or is asked for and not known to be another."""
+    module, fitness, first = seen.module, factory.config.fitness, scorer.passes[0]
+    batches = {"training_step": seen.batch}
+    if first.split == "val" and len(leaves(first.sets)) == 1:
+        batch = next(iter(leaves(first.sets)[0].sample(1)))
+        batches = {"validation_step": prepared(module, batch)} | batches
+    agrees = getattr(module, "classifies", None) or agrees_with_forward(factory, module.cpu(), batches)
+    if agrees is False and fitness.is_error:
+        raise InputError(
+            "fitness.metric: the built-in error would not be the module's own, because its steps do not classify by "
+            "`forward` of a batch's inputs. Move their preprocessing into `forward`, or log an error yourself."
+        )
+    return bool(agrees) or fitness.is_error
+
+
 def _try(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights) -> ModelInfo:
     config, seen = factory.config, _watch_steps(factory, data, tuner, weights)
-    module, reads_phi = seen.module, bool(seen.reads)
+    module, why_no_summary = seen.module, _why_no_summary(factory, data, seen)
+    owners = (module, *module.trainer.callbacks) if config.needs.lines else ()  # type: ignore[attr-defined]
+    reads_phi = bool(seen.reads) or any(asks_trainer_for(each, _LENGTHS) for each in owners)
     optimised = [
         each for optimizer in module.trainer.optimizers for group in optimizer.param_groups for each in group["params"]
     ]
@@ -119,9 +163,13 @@ def _try(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights)
             f"model: its state dict holds a {error}, which cannot be saved without pickling code."
         ) from None
 
-    notices = data.notices
+    notices = []
+    if left_out := factory.left_out():
+        notices.append(
+            f"These do not apply under lightning-ga and this method, and are left out: {', '.join(left_out)}."
+        )
     after = weights_of(module)
-    if all(torch.equal(after[key], weights[key]) for key in evolving):
+    if all(torch.equal(after[key], weights[key]) for key in evolving & weights.keys()):
         notices.append("Two trial steps changed no weight. Is the learning rate 0 at the start of a fine-tune?")
     batches = {split: [length(each) for each in leaves(loaders)] for split, loaders in data.loaders.items()}
     notices += _schedule_notices(seen, config.needs)
@@ -135,19 +183,21 @@ def _try(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights)
     def scorer_for(classifier: bool, logs_fitness: bool = True) -> Scorer:
         return Scorer(factory, data, tuner.optimizers, classifier, eval_batch_multiplier, logs_fitness)
 
+    try_test_data(scorer_for(False), data, weights)
     logs_fitness = not config.fitness.is_deviation or (
         factory.overrides(module, "validation_step")
         and config.fitness.metric in first_logged(scorer_for(False), weights)
     )
-    may_classify = config.fitness.is_error or seen.losses.seen or getattr(module, "classifies", False)
-    classifier = may_classify and is_classifier(scorer_for(True), config.fitness, weights)
-    scorer = scorer_for(classifier, logs_fitness)
-    try_scoring(scorer, config.fitness.metric, weights)
+    may_classify = config.fitness.is_error or bool(seen.losses.scores) or getattr(module, "classifies", False)
+    classifier = may_classify and is_classifier(counting := scorer_for(True), config.fitness, weights, data)
     shapes = {key: list(getattr(value, "shape", ())) for key, value in weights.items()}
     if config.needs.symmetries:
         layers = _symmetries(module, layers, seen.batch)
         if not any(each.symmetry for each in layers):
             notices.append("No layer's units can be reordered without changing the network, so none are aligned.")
+    classifier = classifier and _is_own_error(factory, seen, counting)
+    scorer = scorer_for(classifier, logs_fitness)
+    higher_is_better = try_scoring(scorer, config.fitness.metric, weights)
     examples = sum(each.examples() for each in leaves(scorer.passes[0].sets))
     return ModelInfo(
         layers=layers,
@@ -158,13 +208,18 @@ def _try(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights)
         eval_batch_multiplier=eval_batch_multiplier,
         passes=len(scorer.passes),
         signature={"the model's tensors": shapes, "the number of batches": batches},
-        notices=tuple(notices),
+        notices=(*data.notices, *notices),
         weight_bytes=size_in_bytes(weights),
         activation_bytes=activation_bytes,
         reads_phi=reads_phi,
         scoring_work=examples / (3 * examples_in(seen.batch) * config.trainer.accumulate_grad_batches),
         examples=examples,
         arguments=genes_of("model", factory.model_genes),
+        training_steps=_training_steps(config, data),
+        why_no_summary=why_no_summary,
+        needs_verifying=factory.starts_by_hook(factory.new_module()),
+        scores_test="test" in data.loaders,
+        higher_is_better=higher_is_better,
     )
 
 
@@ -173,15 +228,16 @@ def _note_reads(trainer: Trainer, reads: list[str]) -> None:
 
     def noting(name: str) -> property:
         def read(self: Trainer) -> Any:
-            if not sys._getframe(1).f_globals["__name__"].startswith(("lightning.", "pytorch_lightning.")):
+            caller = sys._getframe(1).f_globals["__name__"]
+            is_lightning = caller.startswith(("lightning.", "pytorch_lightning.")) and ".callbacks." not in caller
+            if not (is_lightning or caller.startswith(("lightning_ga.worker.", "lightning_ga.compat"))):
                 reads.append(name)
             return getattr(base, name).fget(self)
 
         return property(read)
 
     base = type(trainer)
-    names = ("max_steps", "max_epochs", "estimated_stepping_batches")
-    trainer.__class__ = type(base.__name__, (base,), {name: noting(name) for name in names})
+    trainer.__class__ = type(base.__name__, (base,), {name: noting(name) for name in _LENGTHS})
 
 
 def _symmetries(module: LightningModule, layers: tuple[Layer, ...], batch: Any) -> tuple[Layer, ...]:

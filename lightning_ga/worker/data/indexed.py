@@ -14,7 +14,9 @@ from torch.utils.data import (
     IterableDataset,
     RandomSampler,
     Subset,
+    SubsetRandomSampler,
     TensorDataset,
+    WeightedRandomSampler,
     default_collate,
     get_worker_info,
 )
@@ -56,17 +58,23 @@ class Indexed:
     def batch_sampler(self) -> Any:
         return self.loader.sampler if self.loader.batch_sampler is None else self.loader.batch_sampler
 
-    def sampler(self, seed: int) -> Any:
-        """A private copy of the loader's batch sampler, whose order depends on `seed` alone."""
-        seed_cpu(seed)
-        return _reseeded(self.batch_sampler, seed, self.loader.dataset)
+    @property
+    def shuffles(self) -> bool:
+        """Whether the order of the batches is known to be left to chance."""
+        kinds = RandomSampler, SubsetRandomSampler, WeightedRandomSampler
+        return self.has_plain_batches and type(self.batch_sampler.sampler) in kinds
 
-    def order(self, seed: int) -> Iterable[Any]:
-        """One epoch's batches of indices: reshuffled, or from a random batch on if the loader keeps its order."""
-        batches = self.sampler(seed)
+    def sampler(self, seed: int, epoch: int | None = None) -> Any:
+        """A private copy of the loader's batch sampler, whose order depends on the arguments alone."""
+        seed_cpu(seed)
+        return _reseeded(self.batch_sampler, seed, seed % 2**16 if epoch is None else epoch, self.loader.dataset)
+
+    def order(self, seed: int, epoch: int | None = None) -> Iterable[Any]:
+        """One epoch's batches of indices. Without its number, a loader that keeps its order starts at a random one."""
+        batches = self.sampler(seed, epoch)
         if not (self.has_plain_batches and type(batches.sampler) is RandomSampler):
             batches = list(batches)
-            start = seed % len(batches)
+            start = seed % len(batches) if epoch is None else 0
             return batches[start:] + batches[:start]
         shuffler, size = batches.sampler, batches.batch_size
         if self.in_memory and not shuffler.replacement and len(shuffler) == len(shuffler.data_source):
@@ -192,15 +200,15 @@ def _start_worker(dataset: Any, initialise: Any, worker: int) -> None:
         initialise(worker)
 
 
-def _reseeded(sampler: Any, seed: int, dataset: Any) -> Any:
+def _reseeded(sampler: Any, seed: int, epoch: int, dataset: Any) -> Any:
     if type(sampler).__module__.startswith("torch.utils.data"):
         sampler = copy.copy(sampler)  # These keep no state but their generator, and index lists are long.
     else:
         sampler = copy.deepcopy(sampler, {id(dataset): dataset})
     if hasattr(sampler, "sampler"):
-        sampler.sampler = _reseeded(sampler.sampler, seed, dataset)
+        sampler.sampler = _reseeded(sampler.sampler, seed, epoch, dataset)
     if isinstance(getattr(sampler, "generator", None), torch.Generator):
         sampler.generator = torch.Generator().manual_seed(seed)
     if hasattr(sampler, "set_epoch"):
-        sampler.set_epoch(seed % 2**16)
+        sampler.set_epoch(epoch)
     return sampler

@@ -3,10 +3,11 @@
 import copy
 import multiprocessing
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from lightning.pytorch import LightningDataModule
+from lightning.pytorch import LightningDataModule, LightningModule
 from torch import Tensor
 from torch.utils.data import ConcatDataset, DataLoader
 
@@ -14,10 +15,10 @@ from lightning_ga import compat
 from lightning_ga.core.batches import length
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.seeds import derive
-from lightning_ga.worker.data.feeds import IndexedSource, StreamSource
+from lightning_ga.worker.data.feeds import Draws, IndexedSource, Place, StreamSource
 from lightning_ga.worker.data.indexed import is_indexed
 from lightning_ga.worker.factory import ModuleFactory, do_nothing, override
-from lightning_ga.worker.isolation import seed_all
+from lightning_ga.worker.isolation import own_random_numbers, seed_all
 
 SPLITS = ("train", "val", "test")
 
@@ -104,13 +105,19 @@ class Data:
                 augments = factory.data_device.type != "cpu" and config.evaluator != "stacked"
                 each.indexed.keep_on(factory.data_device, config.cache_bytes, augments)
         self.train_for_scoring = self.open("train")
+        self._notices: list[str] = []
         if for_scoring and self._owner("test"):
             # On copies, because `setup` often replaces the attributes that the training loader needs.
             self._source, self._module = copy.copy(source), copy.copy(module)
             self._module.trainer = trainer
-            self._set_up("test")
-            self.loaders["test"] = self.open("test")
-            vars(self._stand_in).update({**vars(self._source), **vars(source)})
+            try:
+                self._set_up("test")
+                self.loaders["test"] = self.open("test")
+                vars(self._stand_in).update({**vars(self._source), **vars(source)})
+            except InputError:
+                raise
+            except Exception as error:  # `Trainer.fit` would never have asked for it.
+                self.drop_test(error)
             self._source, self._module = source, module
         self.loaders = {split: each for split, each in self.loaders.items() if each is not None and each != []}
 
@@ -124,6 +131,37 @@ class Data:
         feeds = iter([each.feed(feed_seed(seed, index), position, batches) for index, each in enumerate(self._sources)])
         return map_loaders(lambda _: next(feeds), self.loaders["train"])
 
+    def line_feeds(self, draws: Draws, place: Place, ahead: int) -> Any:
+        """The loaders for a line, which go on from wherever it is. `ahead` is how much of a stream others have read."""
+        cycles = compat.cycles_shorter(self.loaders["train"])
+        feeds = (each.line_feed(draws, number, place, ahead, cycles) for number, each in enumerate(self._sources))
+        return map_loaders(lambda _: next(feeds), self.loaders["train"])
+
+    def drop_test(self, error: Exception) -> None:
+        """Go on without test data, which has raised `error`."""
+        self.loaders.pop("test", None)
+        cause = f"{type(error).__name__}: {str(error).partition('\n')[0]}"
+        self._notices.append(f"There will be no test results, because the test data cannot be scored ({cause}).")
+
+    @cached_property
+    def validation(self) -> Any:
+        """The validation loaders, whether or not fitness is measured on them, or None."""
+        if "val" in self.loaders or not self._owner("val"):
+            return self.loaders.get("val")
+        with own_random_numbers():
+            return None if (loaders := self.open("val")) in (None, []) else loaders
+
+    @property
+    def epoch_size(self) -> int | None:
+        """The batches of the longest training loader, if all have a length."""
+        sizes = [length(each) for each in leaves(self.loaders["train"])]
+        return max(filter(None, sizes)) if all(sizes) else None
+
+    @property
+    def module(self) -> LightningModule:
+        """The one whose loaders are used, if it has any."""
+        return self._module
+
     def with_validation(self) -> IndexedSource | None:
         """The training and the validation examples together, if each split is one plain DataLoader."""
         train = self.loaders["train"]
@@ -132,11 +170,18 @@ class Data:
         examples = ConcatDataset[Any]([train.dataset, self.loaders["val"].dataset])
         return IndexedSource(DataLoader(examples, train.batch_size, shuffle=True, collate_fn=train.collate_fn))
 
-    def datamodule(self, split: str, feeds: Any) -> LightningDataModule:
-        """The user's DataModule, with its transfer hooks and attributes, giving `feeds` for this split."""
+    def for_line(self, feeds: Any) -> LightningDataModule:
+        """A `datamodule` that also gives the validation data."""
+        stand_in = self.datamodule(train=feeds)
+        if self._owner("val"):
+            override(stand_in, val_dataloader=lambda: self.validation)
+        return stand_in
+
+    def datamodule(self, **feeds: Any) -> LightningDataModule:
+        """The user's DataModule, with its transfer hooks and attributes, giving `feeds` for the splits so named."""
         stand_in = copy.copy(self._stand_in)
         override(stand_in, prepare_data=do_nothing, setup=do_nothing, teardown=do_nothing)
-        override(stand_in, **{f"{split}_dataloader": lambda: feeds})
+        override(stand_in, **{f"{split}_dataloader": lambda each=each: each for split, each in feeds.items()})
         return stand_in
 
     def model_arguments(self) -> dict[str, Any]:
@@ -146,7 +191,7 @@ class Data:
 
     @property
     def notices(self) -> list[str]:
-        return list(map(str, getattr(self._source, "lightning_ga_notices", ())))
+        return [*map(str, getattr(self._source, "lightning_ga_notices", ())), *self._notices]
 
     @property
     def comes_from_module(self) -> bool:

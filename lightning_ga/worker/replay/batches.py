@@ -3,38 +3,30 @@
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from lightning_ga.compat import tree_flatten, tree_unflatten
 from lightning_ga.core.work import Job
-from lightning_ga.worker.data.feeds import IndexedSource
+from lightning_ga.worker.data.feeds import Draws, IndexedSource
 from lightning_ga.worker.data.indexed import Indexed
 from lightning_ga.worker.data.loaders import feed_seed
 from lightning_ga.worker.stepping.guard import Unavailable
-
-
-class Place(NamedTuple):
-    """Where a step is in the data: its epoch, the index of its last batch there, and how many batches it has."""
-
-    epoch: int
-    last: int
-    batches: int
-
-
-def places(size: int, accumulate: int) -> Iterator[Place]:
-    """Each step's, in epochs of `size` batches."""
-    for epoch in itertools.count():
-        for first in range(0, size, accumulate):
-            yield Place(epoch, min(first + accumulate, size) - 1, min(accumulate, size - first))
+from lightning_ga.worker.training.optimizers import Place
 
 
 def tasks(source: IndexedSource, job: Job) -> Iterator[tuple[int, Any]]:
     """The seed and the indices of each of the job's batches, epoch after epoch."""
     for epoch in itertools.count():
         yield from source.tasks(feed_seed(job.seed, 0), epoch)
+
+
+def line_tasks(source: IndexedSource, draws: Draws, epoch: int, index: int) -> Iterator[tuple[int, Any]]:
+    """The same for a job that goes on with a line."""
+    for each in itertools.count(epoch):
+        yield from source.line_tasks(draws, 0, each, index * (each == epoch))
 
 
 def plan_rows(

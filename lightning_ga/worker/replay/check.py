@@ -21,7 +21,7 @@ from lightning_ga.worker.replay.scoring_pass import ReplayedPass
 from lightning_ga.worker.scoring.scorer import Pass
 from lightning_ga.worker.stepping import conditions
 from lightning_ga.worker.stepping.conditions import Unsupported
-from lightning_ga.worker.training.fine_tune import weights_of
+from lightning_ga.worker.training.fine_tune import TRIAL_LENGTH
 
 if TYPE_CHECKING:
     from lightning_ga.worker.worker import Worker
@@ -30,14 +30,18 @@ if TYPE_CHECKING:
 def try_replaying(worker: Worker, lanes: ReplayEvaluator, individuals: Sequence[Weights]) -> Replaying:
     """What can be replayed, or `Unsupported`. `lanes` keeps the recording."""
     _check_definitions(worker)
-    seed, tuning = worker.config.seed, Tuning(inherit="optimizer")
+    if worker.config.needs.lines and worker.info.why_no_summary:
+        raise Unsupported(worker.info.why_no_summary)
+    has_lines = worker.data.is_one_indexed_loader and not worker.info.why_no_summary
+    if worker.config.needs.lines and not has_lines:
+        raise Unsupported("its lines read a stream")
+    seed, tuning = worker.config.seed, Tuning("line" if has_lines else "weights", length=TRIAL_LENGTH)
     first, second = (Job(id, derive(seed, "trial", id), 3, individuals[id], 0, tuning=tuning) for id in range(2))
-    parent = worker.tuner.fit(first.weights, first.phi, first.seed, worker.feeds(first, first.phi), job=first)
-    _check_fitted(parent.module)
-    _replayed(lanes, first)  # Its second step is recorded.
+    _check_fitted(worker.tuner.fit(first.weights, first.phi, first.seed, worker.feeds(first, first.phi)).module)
+    parent = _replayed(lanes, first)  # Its second step is recorded.
     # Single steps in the same lane, one with inherited state. In a deep network, rounding grows too fast for more.
-    for job in (second, replace(second, weights=weights_of(parent.module), carry=parent.carry)):
-        job = replace(job, phi=1)
+    for job in (second, replace(second, weights=parent.weights, carry=parent.carry)):
+        job = worker.ready(replace(job, phi=1))
         expected = one_by_one.train(worker, job).weights
         if not conditions.weights_agree(job.weights or {}, expected, _replayed(lanes, job).weights):
             raise Unsupported("a replayed step gives other weights than the Trainer's")

@@ -14,7 +14,7 @@ from lightning_ga.worker.replay.fine_tune import LaneFit, Turns
 from lightning_ga.worker.replay.lane import Lane, resident_data
 from lightning_ga.worker.replay.schedule import OptimizerSchedule
 from lightning_ga.worker.replay.scoring import LaneScorer
-from lightning_ga.worker.training.fine_tune import throttled
+from lightning_ga.worker.training.watch import throttled
 
 if TYPE_CHECKING:
     from lightning_ga.worker.worker import Worker
@@ -33,6 +33,7 @@ class ReplayEvaluator:
         self._lanes: dict[int, Lane] = {}
         self._scorer = LaneScorer(worker, first_stream=_MOST_LANES)
         self._done: dict[int, Outcome | Exception] = {}
+        self._schedules: dict[str, OptimizerSchedule] = {}
 
     def evaluate(
         self, jobs: Sequence[Job], wanted: Collection[int], report: Progress
@@ -42,7 +43,7 @@ class ReplayEvaluator:
         self._done, self._report = results, throttled(report)
         by_data = defaultdict(list)
         for job in jobs:
-            if job.id in wanted and not (job.tuning.only or job.tuning.with_validation):
+            if job.id in wanted and self._takes(job):
                 by_data[repr(self._worker.data_genes(job.variation))].append(job)
         for group in by_data.values():
             self._run_within_memory(group)
@@ -56,7 +57,16 @@ class ReplayEvaluator:
     def release(self) -> None:
         """Give up all that is held on the GPU."""
         self._close_lanes()
+        self._schedules = {}
         self._scorer.release()
+
+    def _takes(self, job: Job) -> bool:
+        """A line that has been under a Trainer stays there, as does one whose epochs have changed their length."""
+        if job.tuning.inherit != "line":
+            return not (job.tuning.only or job.tuning.with_validation)
+        saved, worker = job.carry.get("line"), self._worker
+        is_summary = not saved or ("optimizers" in saved and "course" in saved)
+        return bool(job.phi and is_summary and worker.data.is_one_indexed_loader and not worker.info.why_no_summary)
 
     def _run_within_memory(self, jobs: Sequence[Job]) -> None:
         """When memory runs out, the unfinished jobs start again in half as many lanes."""
@@ -84,15 +94,17 @@ class ReplayEvaluator:
         indexed = worker.data.indexed_source().indexed if worker.data.is_one_indexed_loader else None
         has_workers = indexed and indexed.loader.num_workers and not resident_data(worker)
         reader = ReadAhead(indexed) if indexed and has_workers else None
+        size = worker.data.epoch_size
         places = range(self.most_lanes if indexed else 1)  # Jobs read a stream one after another.
         running: dict[int, tuple[LaneFit, Turns]] = {}
-        schedules: dict[str, OptimizerSchedule] = {}
         while waiting or running:
             # One at a time, so that the GPU works while the next is set up.
             if waiting and (place := next((each for each in places if each not in running), None)) is not None:
                 job = waiting.popleft()
+                if job.carry.get("line", {}).get("course", {}).get("size", size) != size:
+                    continue
                 try:
-                    fit = LaneFit(worker, *self._prepare(worker, job, place), reader, schedules)
+                    fit = LaneFit(worker, *self._prepare(worker, job, place), reader, self._schedules)
                     running[place] = fit, fit.turns()
                 except Exception as error:
                     self._give_up(job, place, error)
@@ -124,7 +136,7 @@ class ReplayEvaluator:
     def _finish(self, fit: LaneFit) -> None:
         job, factory = fit.job, self._worker.factory
         with factory.varied(job.variation):
-            checkpoint = to_checkpoint(factory, fit.lane.module, fit.weights) if fit.weights else {}
+            checkpoint = to_checkpoint(factory, fit.lane.module, fit.weights, {}) if fit.weights else {}
         outcome = Outcome(job.id, fit.weights, checkpoint, fit.steps, 0.0, fit.carry)
         if fit.weights and (replaying := self._worker.info.replaying):
             self._scorer.start(job, outcome, fit.on_gpu, replaying.passes, self.most_lanes)

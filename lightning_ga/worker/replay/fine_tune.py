@@ -1,24 +1,32 @@
 """One job's fine-tune in a lane. The host queues its steps a few at a time, in turn with the other lanes."""
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from torch import Tensor
+from torch.optim import Optimizer
 
 from lightning_ga.core.records import genes_of
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.work import Job
+from lightning_ga.worker.data.feeds import branched
 from lightning_ga.worker.isolation import seed_all
+from lightning_ga.worker.lines import summary
+from lightning_ga.worker.lines.line import Course
 from lightning_ga.worker.replay import update
-from lightning_ga.worker.replay.batches import Place, ReadAhead, places, plan_rows, taken_apart, tasks
+from lightning_ga.worker.replay.batches import ReadAhead, line_tasks, plan_rows, taken_apart, tasks
 from lightning_ga.worker.replay.lane import PLANNED_STEPS, Lane
-from lightning_ga.worker.replay.schedule import OptimizerSchedule
+from lightning_ga.worker.replay.schedule import OptimizerSchedule, steered
 from lightning_ga.worker.stepping.conditions import Unsupported
 from lightning_ga.worker.stepping.guard import is_checked
 from lightning_ga.worker.training import statistics
-from lightning_ga.worker.training.optimizer_state import OptimizerState
+from lightning_ga.worker.training.average import WeightAverage
+from lightning_ga.worker.training.fine_tune import Length
+from lightning_ga.worker.training.optimizers import Place, place_of, places
 from lightning_ga.worker.training.overrides import OptimizerOverrides
 
 if TYPE_CHECKING:
@@ -30,6 +38,12 @@ Turns = Generator[None]
 _STEPS_IN_A_TURN = 20
 _BURST, _SMALL_BYTES = 5, 16 * 2**20
 _BATCHES_UNDER_WAY = 4
+_MOST_SCHEDULES = 16
+
+
+def _groups(optimizer: Optimizer, overrides: OptimizerOverrides) -> list[dict[str, Any]]:
+    """Copies of the optimizer's groups as they apply now. Its schedulers go on to change its own."""
+    return [group | each for group, each in zip(optimizer.param_groups, overrides.steered(optimizer), strict=True)]
 
 
 class LaneFit:
@@ -38,7 +52,7 @@ class LaneFit:
     def __init__(
         self, worker: Worker, lane: Lane, job: Job, reader: ReadAhead | None, schedules: dict[str, OptimizerSchedule]
     ) -> None:
-        """`reader` and `schedules` are shared with the other jobs that train on the same data."""
+        """`reader` is shared with the other jobs that train on the same data, and `schedules` with all."""
         self.job, self.lane, self._worker, self._reader, self._schedules = job, lane, worker, reader, schedules
         self.steps = 0
         self.weights: dict[str, Tensor] = {}
@@ -46,7 +60,6 @@ class LaneFit:
         self.on_gpu: dict[str, Tensor] = {}
         """A copy of `weights`, for scoring."""
         self.carry: dict[str, Any] = {}
-        self._batches = 0
 
     def turns(self) -> Turns:
         job, lane = self.job, self.lane
@@ -54,7 +67,7 @@ class LaneFit:
         lane.load(job.weights)
         if job.phi and not (yield from self._train()):
             return
-        if statistics.are_stale(job, job.weights):
+        if statistics.are_stale(job, job.weights) and not self.carry.get("ended"):
             seed_all(derive(derive(job.seed, "statistics"), "fit"))
             with lane.statistics.measuring():
                 yield from self._measure()
@@ -64,66 +77,94 @@ class LaneFit:
 
     def _train(self) -> Generator[None, None, bool]:
         """Returns whether the weights are still numbers."""
-        job, lane, trainer = self.job, self.lane, self.lane.trainer
-        feed = self._worker.feeds(job, job.phi)
+        job, lane, worker = self.job, self.lane, self._worker
+        course = self._course() if job.tuning.inherit == "line" else None
+        feed, before = worker.feeds(job, job.phi), course.steps if course else 0
+        length = course.length if course else Length(job.phi, worker.tuner.epochs(job.phi, feed))
         seed_all(derive(job.seed, "fit"))
-        optimizer = lane.new_optimizer(job.phi, self._worker.tuner.epochs(job.phi, feed), len(feed))
-        overrides = OptimizerOverrides([optimizer], trainer.lr_scheduler_configs, job)
-        optimizer_state = (
-            OptimizerState(trainer, job.tuning.inherit, job.carry, job.phi) if job.tuning.inherit != "weights" else None
-        )
-        schedule = self._shared(OptimizerSchedule(trainer, overrides, job, len(feed)))
-        source, follower, tensors = self._source(feed, job.phi), None, frozenset[str]()
+        optimizer = lane.new_optimizer(length, len(feed))
+        summary.load_optimizers([optimizer], job.carry.get("line", {}))
+        overrides = OptimizerOverrides([optimizer], job, course and course.rates)
+        first = _groups(optimizer, overrides)
+        schedule = self._shared(OptimizerSchedule(lane.trainer, len(feed)), length, len(feed))
+        left = self._steps_left(course) if course else math.inf
+        self._phi = int(min(left, math.inf if job.tuning.whole else job.phi))
+        average = WeightAverage([optimizer], job)
+        source, follower, tensors = self._source(feed, self._phi, course), None, frozenset[str]()
         checks: deque[tuple[int, Tensor, Any]] = deque()
-        for steps in self._stretches(feed, job.phi):
-            first = list(map(dict, overrides.groups_at(optimizer, self.steps)))  # The schedulers change their own.
-            settings = schedule.settings(self.steps, len(steps))
+        for steps in self._stretches(feed, self._phi, before):
+            now = _groups(optimizer, overrides)
+            own = schedule.own(before + self.steps, len(steps))
+            settings = steered(own, overrides, optimizer, self.steps)
+            with_first = np.concatenate([[update.settings_of(first)], settings])
             if not follower:
-                tensors = update.varying(optimizer, genes_of("optimizer", job.genes), settings)
+                tensors = update.varying(optimizer, genes_of("optimizer", job.genes), with_first)
                 follower = lane.follow(optimizer, first, tensors)
-            is_steady = update.varying(optimizer, {}, settings) <= tensors
-            if not is_steady or update.built_in(optimizer, first, tensors) != follower.built_in:
+            is_steady = update.varying(optimizer, {}, with_first) <= tensors
+            if not is_steady or update.built_in(optimizer, now, tensors) != follower.built_in:
                 raise Unsupported("its schedule changes a setting that the recording has built in")
-            self._batches += sum(each.batches for each in steps)
             if lane.data:
-                yield from self._train_on_resident(self._planned(source, steps, settings), overrides)
+                yield from self._train_on_resident(self._planned(source, steps, settings), average)
             else:
                 for kind, *inputs in self._loaded(source, steps, settings):
                     self.steps += 1
-                    lane.step(True, kind, is_checked(self.steps, job.phi), *inputs)
-                    overrides.after_step(self.steps)
+                    lane.step(True, kind, is_checked(self.steps, self._phi), *inputs)
+                    average.after_step(self.steps)
                     yield
             # The host reads each check one stretch late, so that the GPU always has work.
             checks.append((self.steps, lane.stream.download(lane.finiteness()), lane.stream.mark()))
-            while len(checks) > (self.steps < job.phi):
+            while len(checks) > (self.steps < self._phi):
                 made, is_finite, mark = checks.popleft()
                 yield from self._until(mark)
                 if not is_finite:
                     self.steps = made
                     return False
         assert follower
-        if optimizer_state:
+        if course:
             follower.store(optimizer)
-            self.carry = optimizer_state.carry(self._batches)
-        if job.tuning.average:
+            course.steps, course.rates.peaks = before + self.steps, {0: own[-1, :, -1].tolist()}
+            epoch = place_of(course.steps, len(feed), lane.trainer.accumulate_grad_batches)[0]
+            counts = [epoch, course.steps, length.max_epochs, length.max_steps]
+            self.carry = {
+                "line": summary.summarised(course, [optimizer]),
+                "ended": self.steps == left,
+                "trainer": counts,
+            }
+        if job.tuning.average and self.steps != left:
             self.carry["weights"] = self._weights()
-        overrides.take_average()
+            average.take()
         return True
 
-    def _train_on_resident(self, sizes: list[tuple[int, ...]], overrides: OptimizerOverrides) -> Turns:
+    def _course(self) -> Course:
+        worker, job = self._worker, self.job
+        course = worker.lines.course(job, worker.data, worker.tuner)
+        if job.tuning.branches:
+            course.draws = branched(course.draws, *self._place(course), job.seed)
+        return course
+
+    def _place(self, course: Course) -> tuple[int, int]:
+        return place_of(course.steps, course.size or 1, self.lane.trainer.accumulate_grad_batches)
+
+    def _steps_left(self, course: Course) -> float:
+        trainer, length = self.lane.trainer, course.length
+        in_epoch = math.ceil((course.size or 1) / trainer.accumulate_grad_batches)
+        ends = [length.max_steps, length.max_epochs * in_epoch, self._worker.tuner.limit(trainer, length)]
+        return min(each for each in ends if each > 0) - course.steps
+
+    def _train_on_resident(self, sizes: list[tuple[int, ...]], average: WeightAverage) -> Turns:
         """Steps go in bursts where the host has nothing to do between them: a launch takes as long as a small step."""
-        phi, first, turn_ends = self.job.phi, self.steps, self.steps + _STEPS_IN_A_TURN
+        phi, first, turn_ends = self._phi, self.steps, self.steps + _STEPS_IN_A_TURN
         burst = _BURST if self._worker.info.weight_bytes <= _SMALL_BYTES else 0
         while ahead := sizes[self.steps - first : self.steps - first + max(1, burst)]:
             numbers = range(self.steps + 1, self.steps + burst + 1)
             is_whole = ahead.count(ahead[0]) == burst and not any(is_checked(each, phi) for each in numbers)
-            if is_whole and not any(each in overrides.sampled for each in numbers[:-1]):
+            if is_whole and not any(each in average.sampled for each in numbers[:-1]):
                 self.lane.train(ahead[0], burst)
                 self.steps += burst
             else:
                 self.steps += 1
                 self.lane.step(True, ahead[0], is_checked(self.steps, phi))
-            overrides.after_step(self.steps)
+            average.after_step(self.steps)
             if self.steps >= turn_ends:
                 turn_ends += _STEPS_IN_A_TURN
                 yield
@@ -137,27 +178,32 @@ class LaneFit:
                 self.lane.step(False, kind, False, *inputs)
                 yield
 
-    def _stretches(self, feed: Any, steps: int) -> Iterator[Sequence[Place]]:
-        every = places(len(feed), self._worker.config.trainer.accumulate_grad_batches)
+    def _stretches(self, feed: Any, steps: int, before: int = 0) -> Iterator[Sequence[Place]]:
+        every = places(len(feed), self._worker.config.trainer.accumulate_grad_batches, before)
         return itertools.batched(itertools.islice(every, steps), PLANNED_STEPS)  # noqa: B911 (the last is shorter)
 
-    def _shared(self, own: OptimizerSchedule) -> OptimizerSchedule:
+    def _shared(self, own: OptimizerSchedule, length: Length, batches: int) -> OptimizerSchedule:
         """The schedule of an earlier job with the same settings, if there is one."""
-        job = self.job
         if not own.is_shareable:
             return own
-        is_planned = self._worker.info.reads_phi or job.tuning.cosine
-        key = repr((job.variation, job.tuning, bool(job.carry), job.phi if is_planned else None))
-        return self._schedules.setdefault(key, own)
+        key = repr((self.lane.model_genes, length if self._worker.info.reads_phi else None, batches))
+        self._schedules[key] = schedule = self._schedules.pop(key, own)
+        if len(self._schedules) > _MOST_SCHEDULES:
+            del self._schedules[next(iter(self._schedules))]
+        return schedule
 
-    def _source(self, feed: Any, steps: int) -> Iterator[Any]:
+    def _source(self, feed: Any, steps: int, course: Course | None = None) -> Iterator[Any]:
         """The job's batches or, if the data is on the GPU, their indices."""
+        if not (self.lane.data or self._reader or course):
+            return itertools.chain.from_iterable(itertools.repeat(feed))
+        source = self._worker.data.indexed_source()
+        wanted = line_tasks(source, course.draws, *self._place(course)) if course else tasks(source, self.job)
         if self.lane.data:
-            return tasks(self._worker.data.indexed_source(), self.job)
-        if self._reader:
-            count = sum(step.batches for each in self._stretches(feed, steps) for step in each)
-            return self._reader.read(tasks(self._worker.data.indexed_source(), self.job), count)
-        return itertools.chain.from_iterable(itertools.repeat(feed))
+            return wanted
+        if not self._reader:
+            return source.indexed.fetch(wanted)
+        stretches = self._stretches(feed, steps, course.steps if course else 0)
+        return self._reader.read(wanted, sum(step.batches for each in stretches for step in each))
 
     def _planned(self, source: Iterator[Any], steps: Sequence[Place], settings: Any) -> list[tuple[int, ...]]:
         """For data on the GPU: queue the table of these steps, and return the sizes of each one's batches."""

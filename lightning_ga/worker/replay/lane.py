@@ -24,6 +24,7 @@ from lightning_ga.worker.replay.recorder import Recorder, Watch, unwatched
 from lightning_ga.worker.replay.statistics import Statistics
 from lightning_ga.worker.stepping.conditions import Unsupported
 from lightning_ga.worker.stepping.guard import Unavailable, with_index, without_trainer
+from lightning_ga.worker.training.fine_tune import Length
 
 if TYPE_CHECKING:
     from lightning_ga.worker.worker import Worker
@@ -83,9 +84,9 @@ class Lane:
             tensor.copy_(initial)
         inherit(self.module, weights)
 
-    def new_optimizer(self, phi: int, epochs: int, batches: int) -> Optimizer:
+    def new_optimizer(self, length: Length, batches: int) -> Optimizer:
         """Have the module configure its optimizer and schedulers anew, as for a fit of this length."""
-        compat.set_length(self.trainer, phi, epochs, batches)
+        compat.set_length(self.trainer, length.max_steps, length.max_epochs, batches)
         self.trainer.strategy.setup_optimizers(self.trainer)
         (optimizer,) = self.trainer.optimizers
         if compat.has_step_hooks(optimizer):

@@ -43,7 +43,11 @@ class LaneScorer:
         scorer, indices = self._worker.scorer, range(len(self._worker.scorer.passes))
         for job, outcome, scores in jobs:
             with self._worker.factory.varied(job.variation):
-                scores |= {each: scorer.score(outcome.weights, each) for each in indices if each not in scores}
+                scores |= {
+                    each: scorer.score(outcome.weights, each, outcome.for_scoring)
+                    for each in indices
+                    if each not in scores
+                }
         seconds = (time.perf_counter() - started) / max(1, len(jobs))
         return {
             job.id: replace(outcome, score=replace(Score.combined([scores[n] for n in indices]), seconds=seconds))

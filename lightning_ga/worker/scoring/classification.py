@@ -21,10 +21,14 @@ class NotAClassifier(Exception):
 class LossWatch(TorchFunctionMode):
     """Notices a classification loss. Labels in the batch prove nothing: autoencoders are fed them too."""
 
-    seen = False
+    def __init__(self) -> None:
+        super().__init__()
+        self.scores: list[Tensor] = []
+        """Those that each such loss was given."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.seen |= getattr(func, "__name__", "") in _LOSSES
+        if getattr(func, "__name__", "") in _LOSSES:
+            self.scores.append((args[0] if args else kwargs["input"]).detach())
         return func(*args, **(kwargs or {}))
 
 

@@ -3,27 +3,46 @@
 import functools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
+from lightning_ga import compat
 from lightning_ga.core.batches import length, loss_of
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.records import Weights
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.work import Score
+from lightning_ga.worker.data.feeds import Feed
 from lightning_ga.worker.data.loaders import Data, leaves, map_loaders
 from lightning_ga.worker.data.scoring_sets import ScoringSet
 from lightning_ga.worker.factory import ModuleFactory, do_nothing, inherit, override
 from lightning_ga.worker.isolation import seed_all
+from lightning_ga.worker.lines.attributes import set_attributes
+from lightning_ga.worker.lines.line import other_shapes
 from lightning_ga.worker.scoring.classification import ErrorCount, predict
 from lightning_ga.worker.scoring.deviation import Deviation
+from lightning_ga.worker.training.fine_tune import TRIAL_LENGTH
 from lightning_ga.worker.training.layout import pooling_without_indices
 from lightning_ga.worker.training.optimizers import Optimizers
 
 _VALIDATION_HOOKS = ("start", "epoch_start", "batch_start", "batch_end", "epoch_end", "end")
+
+
+Carry = Mapping[str, Any]
+
+
+class _NeedsItsLine(Exception):
+    """Training has changed the module in a way that a new one cannot take on."""
+
+
+def as_it_is(module: LightningModule) -> LightningModule:
+    """`module`, which a Trainer is to use without setting it up."""
+    override(module, prepare_data=do_nothing, setup=do_nothing, configure_model=do_nothing, configure_callbacks=list)
+    return module
 
 
 @dataclass(frozen=True)
@@ -56,6 +75,10 @@ class Scorer:
         self._fitness = factory.config.fitness
         self.seed = derive(factory.config.seed, "scoring")
         self._cached = False
+        self.higher_is_better: bool | None = None
+        """What the fitness metric says of itself, if the module has logged it as a torchmetrics object."""
+        self.module_of_line: Callable[[Weights, Carry], AbstractContextManager[LightningModule]] | None = None
+        """Gives the module that a line has trained, for one that a new module cannot stand in for."""
         if self._fitness.split not in data.loaders:
             raise InputError(
                 f"fitness: '{self._fitness.metric}' is to be measured on validation data, and there is none. "
@@ -74,12 +97,12 @@ class Scorer:
         splits = dict.fromkeys((self._fitness.split, "train", "test"))
         self.passes = [each for split in splits if (each := self._plan(split, classifier, eval_batch_multiplier))]
 
-    def score(self, weights: Weights, index: int) -> Score:
+    def score(self, weights: Weights, index: int, carry: Carry | None = None) -> Score:
         """The part of the score that one pass gives."""
         plan = self.passes[index]
         feeds = self.feeds(plan)
         started = time.perf_counter()
-        logged, count = self.run(plan, weights, feeds)
+        logged, count = self.run(plan, weights, feeds, carry)
         return self.to_score(plan, logged, count.error(), time.perf_counter() - started)
 
     def feeds(self, plan: Pass) -> Any:
@@ -104,13 +127,11 @@ class Scorer:
             seconds=seconds,
         )
 
-    def run(self, plan: Pass, weights: Weights, feeds: Any) -> tuple[dict[str, float], ErrorCount]:
-        """What the module logs in one pass over `feeds`, and the errors counted."""
-        module = self.module(plan, weights)
-        count, deviation = ErrorCount(), Deviation()
-        if tallies := [count.add] * plan.counts_errors + [deviation.add] * plan.measures_deviation:
-            step = plan.step or "validation_step"
-            override(module, **{step: _counting(getattr(module, step), module, tallies)})
+    def run(
+        self, plan: Pass, weights: Weights, feeds: Any, carry: Carry | None = None
+    ) -> tuple[dict[str, float], ErrorCount]:
+        """What the module logs in one pass over `feeds`, and the errors counted. `carry` is the individual's."""
+        carry = carry or {}
 
         def as_after_fitting(trainer: Trainer, module: LightningModule) -> None:
             """Validation within `fit` may rely on what the start of fitting has set up."""
@@ -119,37 +140,86 @@ class Scorer:
                 trainer.strategy.setup_optimizers(trainer)
             if self._has("on_fit_start"):
                 module.on_fit_start()
-                inherit(module, weights)
+            if "line" in carry and other_shapes(module, weights):
+                raise _NeedsItsLine
+            inherit(module, weights)
+            if set_attributes(module, carry.get("attributes")) and "line" in carry:
+                raise _NeedsItsLine
+            if self._has("on_fit_start") or carry.get("attributes"):
                 module.eval()
 
-        trainer = self.evaluate(plan, module, feeds, as_after_fitting)
+        try:
+            return self.measure(plan, self._factory.module(weights), feeds, carry, as_after_fitting)
+        except _NeedsItsLine:
+            assert self.module_of_line
+            with self.module_of_line(weights, carry) as module:
+                return self.measure(plan, as_it_is(module), feeds, carry, do_nothing)
+
+    def measure(
+        self, plan: Pass, module: LightningModule, feeds: Any, carry: Carry, prepare: Callable[..., None]
+    ) -> tuple[dict[str, float], ErrorCount]:
+        """The same for a module that the caller has made."""
+        count, deviation = ErrorCount(), Deviation()
+        self._adapt(plan, module)
+        if tallies := [count.add] * plan.counts_errors + [deviation.add] * plan.measures_deviation:
+            step = plan.step or "validation_step"
+            override(module, **{step: _counting(getattr(module, step), module, tallies)})
+        trainer = self.evaluate(plan, module, feeds, prepare, carry.get("trainer"))
         return deviation.measures() | {name: float(value) for name, value in trainer.callback_metrics.items()}, count
 
     def module(self, plan: Pass, weights: Weights) -> LightningModule:
-        module = self._factory.module(weights)
+        """A new module for `evaluate`."""
+        return self._adapt(plan, self._factory.module(weights))
+
+    def _adapt(self, plan: Pass, module: LightningModule) -> LightningModule:
         if plan.step:
-            override(module, log=_over_the_epoch(module.log))
+            override(module, log=self._logging(module.log))
         if plan.step is None or (plan.step == "validation_step" and self._fitness.is_training_loss):
             hooks = {f"on_validation_{hook}": do_nothing for hook in _VALIDATION_HOOKS}
             override(module, validation_step=_logging_loss(module) if plan.step else do_nothing, **hooks)
         return module
 
     def evaluate(
-        self, plan: Pass, module: LightningModule, feeds: Any, prepare: Callable[..., None], **arguments: Any
+        self,
+        plan: Pass,
+        module: LightningModule,
+        feeds: Any,
+        prepare: Callable[..., None],
+        counts: Sequence[int] | None = None,
+        **arguments: Any,
     ) -> Trainer:
-        """Run the pass. `prepare` gets the Trainer and the module once that is on its device."""
+        """Run the pass. `prepare` gets the Trainer and the module once that is on its device.
+
+        `counts` are the epoch, the step and the limits of both that the module is to find in its Trainer.
+        """
 
         def start(trainer: Trainer, module: LightningModule) -> None:
             prepare(trainer, module)
             seed_all(self.seed)
 
+        epoch, step, most_epochs, most_steps = counts or (0, 0, TRIAL_LENGTH, TRIAL_LENGTH)
+        is_test = plan.step == "test_step"
+        if not is_test:  # As within `fit`, where a step may turn gradients on.
+            arguments = {"inference_mode": False} | arguments
         hook = self._factory.pl.callbacks.LambdaCallback(on_validation_start=start, on_test_start=start)
-        # A schedule that plans for the length of training needs some length.
-        trainer = self._factory.trainer([hook], max_epochs=-1, max_steps=1000, **arguments)
-        loop, split = (trainer.test, "test") if plan.step == "test_step" else (trainer.validate, "val")
+        trainer = self._factory.trainer([hook], max_epochs=most_epochs, max_steps=most_steps, **arguments)
+        compat.set_progress(trainer, epoch, step)
+        # A schedule that plans for the length of training asks for that of its loader.
+        train = map_loaders(lambda each: Feed(each, length(each), tuple), self._data.loaders["train"])
+        datamodule = self._data.datamodule(train=train, **{"test" if is_test else "val": feeds})
         with pooling_without_indices(self._factory.layout):
-            loop(module, datamodule=self._data.datamodule(split, feeds), verbose=False)
+            (trainer.test if is_test else trainer.validate)(module, datamodule=datamodule, verbose=False)
         return trainer
+
+    def _logging(self, log: Callable[..., None]) -> Callable[..., None]:
+        def log_over_the_epoch(name: str, value: Any, *args: Any, **kwargs: Any) -> None:
+            if name == self._fitness.metric:
+                self.higher_is_better = getattr(value, "higher_is_better", None)
+            if kwargs.get("on_epoch") is False:  # A value logged per step only would be the last batch's.
+                kwargs |= {"on_step": False, "on_epoch": True}
+            log(name, value, *args, **kwargs)
+
+        return log_over_the_epoch
 
     def release(self) -> None:
         for each in self._sets():
@@ -205,14 +275,3 @@ def _logging_loss(module: LightningModule) -> Callable[..., None]:
             module.log("training_loss", loss_of(output))
 
     return step
-
-
-def _over_the_epoch(log: Callable[..., None]) -> Callable[..., None]:
-    """A value logged per step only would be the last batch's."""
-
-    def log_over_the_epoch(*args: Any, **kwargs: Any) -> None:
-        if kwargs.get("on_epoch") is False:
-            kwargs |= {"on_step": False, "on_epoch": True}
-        log(*args, **kwargs)
-
-    return log_over_the_epoch

@@ -56,12 +56,15 @@ class StackEvaluator:
         assert stacking
         alive = {slot: each.weights for slot, each in enumerate(outcomes) if each.weights}
         scores: list[list[Score]] = [[] for _ in outcomes]
+        carries = [outcomes[slot].for_scoring for slot in alive]
         for plan, stackable in zip(scorer.passes, stacking.passes, strict=True):
             feeds = scorer.feeds(plan)
-            if stackable and alive:
+            if stackable and alive and not any(each.get("attributes") for each in carries):
                 results = score_stack(scorer, plan, list(alive.values()), feeds)
             else:
-                results = [scorer.run(plan, each, feeds) for each in alive.values()]
+                results = [
+                    scorer.run(plan, each, feeds, carry) for each, carry in zip(alive.values(), carries, strict=True)
+                ]
             for slot, (logged, count) in zip(alive, results, strict=True):
                 scores[slot].append(scorer.to_score(plan, logged, count.error(), 0.0))
         return list(map(Score.combined, scores))

@@ -23,9 +23,9 @@ from lightning_ga.worker.stacking.batches import Ragged, stacked_batches
 from lightning_ga.worker.stacking.gradients import Gradients, Recordings
 from lightning_ga.worker.stacking.stack import Randomness, Stack
 from lightning_ga.worker.stepping.guard import is_checked
-from lightning_ga.worker.training.fine_tune import STEPS_BETWEEN_CHECKS, throttled
 from lightning_ga.worker.training.optimizers import step_schedulers
 from lightning_ga.worker.training.overrides import OptimizerOverrides
+from lightning_ga.worker.training.watch import STEPS_BETWEEN_CHECKS, throttled
 
 if TYPE_CHECKING:
     from lightning_ga.worker.worker import Worker
@@ -61,9 +61,8 @@ class StackedFit:
             self._stack = Stack(module, [job.weights or {} for job in jobs], trainer.optimizers)
             self._gradients = Gradients(module, self._stack, recordings, randomness)
             fastest = max(jobs, key=_rate)
-            self._overrides = OptimizerOverrides(
-                trainer.optimizers, trainer.lr_scheduler_configs, replace(fastest, phi=jobs[0].phi)
-            )
+            self._overrides = OptimizerOverrides(trainer.optimizers, replace(fastest, phi=jobs[0].phi))
+            self._overrides.attach(trainer.optimizers)
             self._shares = [_rate(job) / (_rate(fastest) or 1) for job in jobs]
             module.automatic_optimization = False
             override(module, log=do_nothing, training_step=lambda batch, batch_idx: self._train(trainer))
@@ -100,7 +99,7 @@ class StackedFit:
                 parameter.grad = None
             step_schedulers(trainer.lightning_module, trainer.lr_scheduler_configs, epoch, index, size)
             steps += 1
-            self._overrides.after_step(steps)
+            self._overrides.steps = steps
             self._retire(steps, losses)
             if not self._training:
                 return

@@ -43,7 +43,7 @@ class Unsupported(Exception):
 def require_plain_training(worker: Worker) -> None:
     """Raise `Unsupported` if any of the user's code but `training_step` would run during a fine-tune."""
     factory = worker.factory
-    settings, module, datamodule = factory.config.trainer, factory.new_module(), worker.data.datamodule("train", None)
+    settings, module, datamodule = factory.config.trainer, factory.new_module(), worker.data.datamodule()
     hooks = [name for name in _TRAINING_HOOKS if factory.overrides(module, name)]
     hooks += [name for name in _TRANSFER_HOOKS if factory.overrides(datamodule, name)]
     if not module.automatic_optimization:

@@ -1,33 +1,37 @@
-"""One fine-tune: φ steps of a real Trainer.
-
-A step is one update of the weights: `accumulate_grad_batches` batches, or one batch under manual
-optimization, however many optimizers the module steps in it.
-"""
+"""Starts real Trainers: for a fine-tune that is a whole training, or for a line of descent that will be paused."""
 
 import copy
 import math
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
 from lightning_ga import compat
+from lightning_ga.core.batches import length
 from lightning_ga.core.records import Weights
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.work import Job
 from lightning_ga.worker.data.loaders import Data, leaves
-from lightning_ga.worker.factory import ModuleFactory, do_nothing, inherit
+from lightning_ga.worker.factory import ModuleFactory, do_nothing
 from lightning_ga.worker.isolation import seed_all
-from lightning_ga.worker.training.optimizer_state import OptimizerState
 from lightning_ga.worker.training.optimizers import Optimizers
-from lightning_ga.worker.training.overrides import OptimizerOverrides
+from lightning_ga.worker.training.validation import needs_validation
+from lightning_ga.worker.training.watch import StepWatch, steps_of
 
-STEPS_BETWEEN_CHECKS = 64
-_SECONDS_BETWEEN_REPORTS = 0.2
+TRIAL_LENGTH = 1000
+"""The steps that a module may plan for, where it only takes a few or none."""
+
+
+class Length(NamedTuple):
+    """That of a training. As for a Trainer, -1 is no limit."""
+
+    max_steps: int = -1
+    max_epochs: int = -1
+    is_planned: bool = False
+    """Whether it comes from the method and not from `trainer`, and so counts our steps and not each optimizer's."""
 
 
 @dataclass
@@ -57,111 +61,116 @@ class FineTuner:
         hooks: Sequence[Any] = (),
         job: Job | None = None,
     ) -> Fit:
-        """Train `weights`, or new ones drawn from `seed`, on `feeds`. `job` adds its genes, tuning and carry."""
-        module = self._factory.module(weights, seed if weights is None else None)
+        """Train `weights`, or new ones drawn from `seed`, on `feeds`, with new optimizers.
+
+        With a `job`, which adds its genes and tuning, that is a whole training of φ steps. Without, it is a trial,
+        which under a method with lines is only the start of a longer one.
+        """
+        factory, fit_seed = self._factory, None if weights is None else derive(seed, "fit")
+        module = factory.module(weights, seed if weights is None else None, as_line=self._is_line(job))
         if job and job.tuning.only:
             module.requires_grad_(False).eval().get_submodule(job.tuning.only).requires_grad_(True)
-        watch = _FineTuneCallback(
-            Fit(module), replace(job or Job(0, seed, phi, None, 0), weights=weights), throttled(report)
-        )
-        own = self._factory.pl.callbacks.LambdaCallback(
-            on_train_start=watch.on_train_start,
-            on_train_batch_start=watch.on_train_batch_start,
-            on_train_batch_end=watch.on_train_batch_end,
-        )
-        self.run(module, phi, None if weights is None else derive(seed, "fit"), feeds, [own, *hooks])
-        return watch.finished()
+        watch = StepWatch(job or Job(0, seed, phi, None, 0), weights, report, stops=not self._is_line(job))
+        hooks = [watch.callback(factory.pl), *hooks]
+        if self._is_line(job):
+            trainer = self.begin(module, self.length(TRIAL_LENGTH, feeds), fit_seed, feeds, hooks)
+            advance(trainer, self.limit(trainer, Length()), watch.is_done)
+        else:
+            self.run(module, phi, fit_seed, feeds, hooks)
+        watch.finish()
+        fit = Fit(module, watch.steps, watch.diverged)
+        if job and job.tuning.average and not fit.diverged:
+            fit.carry = {"weights": copy.deepcopy(weights_of(module)), "as_is": watch.sets_own_weights}
+            watch.take_average()
+        return fit
 
     def run(self, module: LightningModule, phi: int, seed: int | None, feeds: Any, hooks: Sequence[Any]) -> None:
-        factory = self._factory
+        """A whole training of φ steps, without validation."""
+
+        def start(trainer: Trainer, module: LightningModule) -> None:
+            _count_batches_if_manual(trainer)
+            for config in trainer.lr_scheduler_configs:
+                config.strict = False  # There is nothing for ReduceLROnPlateau to monitor.
+
         self.optimizers.attach(module)
-        trainer = factory.trainer(
-            hooks,
-            with_callbacks=True,
+        trainer = self._factory.trainer(
+            [self._factory.pl.callbacks.LambdaCallback(on_train_start=start), *hooks],
+            self._factory.callbacks(as_line=False),
             max_steps=phi,
             max_epochs=self.epochs(phi, feeds),  # Schedulers read it.
             limit_val_batches=0,
         )
         if seed is not None:
             seed_all(seed)
-        trainer.fit(module, datamodule=self._data.datamodule("train", feeds))
+        trainer.fit(module, datamodule=self._data.datamodule(train=feeds))
+
+    def begin(
+        self, module: LightningModule, length: Length, seed: int | None, feeds: Any, hooks: Sequence[Any] = ()
+    ) -> Trainer:
+        """The Trainer of the user's own training, paused before its first epoch."""
+        factory, settings = self._factory, self._factory.config.trainer
+
+        def on_fit_start(trainer: Trainer, module: LightningModule) -> None:
+            ours = (own, *hooks)
+            theirs = [each for each in trainer.callbacks if each not in ours]  # type: ignore[attr-defined]
+            if not needs_validation(factory, trainer, theirs) or self._data.validation is None:
+                trainer.limit_val_batches = 0
+                for config in trainer.lr_scheduler_configs:
+                    config.strict = False
+
+        own = factory.pl.callbacks.LambdaCallback(on_fit_start=on_fit_start)
+        given = settings.for_lines | {"max_steps": length.max_steps, "max_epochs": length.max_epochs}
+        self.optimizers.attach(module)
+        trainer = factory.trainer([own, *hooks], factory.callbacks(as_line=True), **{"num_sanity_val_steps": 2} | given)
+        if seed is not None:
+            seed_all(seed)
+        compat.begin_fit(trainer, module, self._data.for_line(feeds))
+        trainer.callbacks.remove(own)  # type: ignore[attr-defined]
+        if length.is_planned:
+            _count_batches_if_manual(trainer)
+        return trainer
+
+    def length(self, planned: int | None, feeds: Any) -> Length:
+        """That of the `trainer` settings, or else so many steps."""
+        settings = self._factory.config.trainer
+        if settings.has_length:
+            return Length(settings.max_steps or -1, settings.max_epochs or -1)
+        return Length(planned, self.epochs(planned, feeds), True) if planned else Length()
+
+    def limit(self, trainer: Trainer, length: Length) -> float:
+        """The step at which a training ends that has no length of the user's: as planned, or with its schedule."""
+        if self._factory.config.trainer.has_length:
+            return math.inf
+        in_epoch = math.ceil(min(trainer.num_training_batches, 2**31) / trainer.accumulate_grad_batches)
+        ends = [
+            steps * each.frequency * (1 if each.interval == "step" else in_epoch)
+            for each in trainer.lr_scheduler_configs
+            if (steps := getattr(each.scheduler, "total_steps", None)) and isinstance(steps, int)
+        ]
+        return min([*ends, length.max_steps if length.is_planned else math.inf])
 
     def epochs(self, phi: int, feeds: Any) -> int:
-        """How many epochs of `feeds` a fine-tune reaches into."""
-        accumulate = self._factory.config.trainer.accumulate_grad_batches
-        return math.ceil(phi / math.ceil(min(map(len, leaves(feeds))) / accumulate))
+        """How many epochs of `feeds` so many steps reach into."""
+        batches = min(length(each) or 1 for each in leaves(feeds))
+        return math.ceil(phi / math.ceil(batches / self._factory.config.trainer.accumulate_grad_batches))
+
+    def _is_line(self, job: Job | None) -> bool:
+        return job is None and self._factory.config.needs.lines
 
 
-def throttled[T](report: Callable[[T], None]) -> Callable[[T], None]:
-    """`report`, leaving out the calls that follow too closely on another."""
-    last = time.monotonic()
-
-    def now_and_then(steps: T) -> None:
-        nonlocal last
-        if time.monotonic() - last > _SECONDS_BETWEEN_REPORTS:
-            last = time.monotonic()
-            report(steps)
-
-    return now_and_then
+def advance(trainer: Trainer, limit: float, pauses: Callable[[], bool]) -> bool:
+    """Go on with a begun training until it `pauses`. True if it has ended: by itself, or at the `limit`."""
+    if compat.advance_fit(trainer, lambda: steps_of(trainer) >= limit or pauses()):
+        return True
+    if steps_of(trainer) < limit:
+        return False
+    compat.set_length(trainer, trainer.global_step, trainer.max_epochs)
+    return compat.advance_fit(trainer, pauses)
 
 
-class _FineTuneCallback:
-    """Counts steps, and ends the fine-tune at φ or as soon as the weights are no longer numbers."""
-
-    def __init__(self, fit: Fit, job: Job, report: Callable[[int], None]) -> None:
-        self.fit, self._job, self._weights, self._report = fit, job, job.weights, report
-        self._batches = 0
-        self._overrides = OptimizerOverrides([], [], replace(job, genes={}))  # Until there are optimizers.
-        self._optimizer_state: OptimizerState | None = None
-
-    def finished(self) -> Fit:
-        fit = self.fit
-        fit.diverged |= not _is_finite(fit.module)
-        if not fit.diverged:
-            fit.carry = self._optimizer_state.carry(self._batches) if self._optimizer_state else {}
-            if self._job.tuning.average:
-                fit.carry["weights"] = copy.deepcopy(weights_of(fit.module))
-            self._overrides.take_average()
-        return fit
-
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        if not module.automatic_optimization:
-            compat.set_length(trainer, -1, trainer.max_epochs)  # It would count each optimizer's steps, or none.
-        for config in trainer.lr_scheduler_configs:
-            config.strict = False  # No validation runs here for ReduceLROnPlateau to monitor.
-        job = self._job
-        self._overrides = OptimizerOverrides(trainer.optimizers, trainer.lr_scheduler_configs, job)
-        if job.tuning.inherit != "weights":
-            self._optimizer_state = OptimizerState(trainer, job.tuning.inherit, job.carry, job.phi)
-
-    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, *_: Any) -> None:
-        if self._weights is not None:
-            inherit(module, self._weights)  # Again: some modules initialise their weights as fitting starts.
-            self._weights = None
-
-    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
-        self._batches += 1
-        self.fit.steps = trainer.global_step if module.automatic_optimization else self._batches
-        self._overrides.after_step(self.fit.steps)
-        loss = outputs.get("loss") if isinstance(outputs, Mapping) else outputs
-        # Reading a GPU's loss would make the host wait for it. A bad loss alone proves nothing: loss scaling
-        # skips that step.
-        suspect = isinstance(loss, Tensor) and loss.is_cpu and loss.numel() == 1 and not math.isfinite(loss.item())
-        if suspect or self._batches % STEPS_BETWEEN_CHECKS == 0:
-            self.fit.diverged = not _is_finite(module)
-        if self.fit.diverged or self.fit.steps >= self._job.phi:
-            trainer.should_stop = True
-        self._report(self.fit.steps)
-
-
-def _is_finite(module: LightningModule) -> bool:
-    """A sum is finite only if every term is, and takes one pass."""
-    sums = [
-        each.detach().sum(dtype=torch.promote_types(each.dtype, torch.float32))
-        for each in module.parameters()
-        if each.requires_grad and not torch.nn.parameter.is_lazy(each)
-    ]
-    return bool(torch.as_tensor(sum(sums)).isfinite())
+def _count_batches_if_manual(trainer: Trainer) -> None:
+    if not trainer.lightning_module.automatic_optimization:
+        compat.set_length(trainer, -1, trainer.max_epochs)  # It would count each optimizer's steps, or none.
 
 
 def weights_of(module: LightningModule) -> dict[str, Any]:

@@ -1,7 +1,9 @@
 """Gives a module the config's optimizer, and fits its schedulers to a short fine-tune."""
 
-from collections.abc import Sequence
-from typing import Any
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from lightning.pytorch import LightningModule
 from torch.optim.lr_scheduler import ReduceLROnPlateau
@@ -10,6 +12,28 @@ from lightning_ga import compat
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.work import WorkerConfig
 from lightning_ga.worker.factory import override
+
+
+class Place(NamedTuple):
+    """Where a step is in the data: its epoch, the index of its last batch there, and how many batches it has."""
+
+    epoch: int
+    last: int
+    batches: int
+
+
+def places(size: int, accumulate: int, start: int = 0) -> Iterator[Place]:
+    """Each step's from `start` on, in epochs of `size` batches."""
+    epoch, index = place_of(start, size, accumulate)
+    for each in itertools.count(epoch):
+        for first in range(index * (each == epoch), size, accumulate):
+            yield Place(each, min(first + accumulate, size) - 1, min(accumulate, size - first))
+
+
+def place_of(steps: int, size: int, accumulate: int) -> tuple[int, int]:
+    """The epoch, and the index of the batch in it, that follow so many steps."""
+    epoch, rest = divmod(steps, math.ceil(size / accumulate))
+    return epoch, rest * accumulate
 
 
 def step_schedulers(module: LightningModule, configs: Sequence[Any], epoch: int, index: int, batches: int) -> None:

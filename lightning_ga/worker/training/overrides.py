@@ -1,147 +1,127 @@
-"""Applies a job's optimizer genes and `Tuning` to whatever optimizers the module made.
+"""Applies a job's optimizer genes and `Tuning` to whatever optimizers the module has.
 
-Values are set just before each optimizer step. So they hold under any scheduler, and over any inherited state.
+Values are set for the duration of each optimizer step. So they hold under any scheduler, which never sees them.
 """
 
-import math
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from types import MethodType
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 from torch.optim import SGD, Optimizer
 
-from lightning_ga.compat import foreach, inner_schedulers
 from lightning_ga.core.errors import InputError, suggest
 from lightning_ga.core.records import genes_of
 from lightning_ga.core.work import Job
 
 _BETAS = ("beta1", "beta2")
-_MOST_SAMPLES = 100  # Neighbouring steps are too alike to add much to an average.
 
 
-def base_rate(group: dict[str, Any]) -> float:
-    """The learning rate that the group was given, whatever its scheduler has made of it."""
-    return float(group.get("max_lr", group.get("initial_lr", group["lr"])))
+@dataclass
+class Rates:
+    """What a training's own learning rates have been so far."""
+
+    given: float = 0.0
+    """That of the fastest group, as the module configured it."""
+    peaks: dict[int, list[float]] = field(default_factory=dict)
+    """For each optimizer, the highest rate that each of its groups has had."""
+
+    def note(self, optimizers: Sequence[Optimizer]) -> None:
+        """Take in the rates that apply to the next step."""
+        for number, optimizer in enumerate(optimizers):
+            now, before = [float(each.get("lr") or 0) for each in optimizer.param_groups], self.peaks.get(number, [])
+            self.peaks[number] = [*map(max, zip(now, before, strict=False)), *now[len(before) :]]
 
 
 class OptimizerOverrides:
-    """Steers the optimizers of one fine-tune, and keeps its average of the weights."""
+    """Steers the optimizers of one fine-tune. Set `steps` to those made so far."""
 
-    def __init__(self, optimizers: Sequence[Optimizer], schedules: Sequence[Any], job: Job) -> None:
-        tuning = job.tuning
-        self._tuning, self._phi, self._steps = tuning, job.phi, 0
+    def __init__(self, optimizers: Sequence[Optimizer], job: Job, rates: Rates | None = None) -> None:
+        """`rates` are those of the line so far, if the fine-tune goes on with one."""
+        self.steps, self.rates = 0, rates or Rates()
+        self._tuning, self._phi, self._settings = job.tuning, job.phi, genes_of("optimizer", job.genes)
+        self._wrapped: dict[Optimizer, Any] = {}
         groups = [group for each in optimizers for group in each.param_groups]
-        self._parameters = [each for group in groups for each in group["params"] if each.requires_grad]
-        self._plans: dict[Optimizer, list[tuple[float, float, dict[str, Any]]]] = {}
-        self._mean: list[Tensor] = []
-        averaged = math.ceil(tuning.average * job.phi)
-        self.sampled = range(job.phi, job.phi - averaged, -max(1, math.ceil(averaged / _MOST_SAMPLES)))
-        """The steps, counted from 1, after which the weights join the average."""
-        self._samples, self._warms_up = 0, False
-        settings = genes_of("optimizer", job.genes)
-        if not (settings or tuning.cosine or tuning.momentum):
-            return
-        _check(settings, groups)
-        if not groups or any(group.get("lr") is None for group in groups):
-            return  # The module steps optimizers of its own, or they choose their own rates.
-        peaks = {key: peak for each in schedules for key, peak in _peaks(each.scheduler)}
-        factor = settings.pop("lr_factor", 1.0)
-        if "lr" in settings:  # The fastest group gets this rate, and the others keep their ratio to it.
-            factor *= settings.pop("lr") / (max(map(base_rate, groups)) or 1.0)
-        # Groups that are exempt from weight decay, such as biases, stay so.
-        decayed = [each for each in groups if each.get("weight_decay")] or groups
+        _check(self._settings, groups)
+        # The module may step optimizers of its own, or they may choose their own rates.
+        has_rates = bool(groups) and all(group.get("lr") is not None for group in groups)
+        self._steers = has_rates and bool(self._settings or job.tuning.cosine or job.tuning.momentum)
+        if has_rates and not self.rates.given:
+            self.rates.given = max(float(each.get("max_lr", each.get("initial_lr", each["lr"]))) for each in groups)
+        self._factor = self._settings.pop("lr_factor", 1.0)
+        if "lr" in self._settings:  # The fastest group gets this rate, and the others keep their ratio to it.
+            self._factor *= self._settings.pop("lr") / (self.rates.given or 1.0)
+        self._has_decay = any(each.get("weight_decay") for each in groups)
+
+    def plan(self, optimizer: Optimizer, group: dict[str, Any]) -> tuple[float, dict[str, Any]]:
+        """The factor for a group's rate, and the other settings that are replaced."""
+        own = {
+            name: each
+            for name, each in self._settings.items()
+            if ("betas" if name in _BETAS else name) in group
+            # Groups that are exempt from weight decay, such as biases, stay so.
+            and (name != "weight_decay" or group[name] or not self._has_decay)
+        }
+        momentum = self._tuning.momentum
+        if momentum and isinstance(optimizer, SGD) and not own.get("momentum", group["momentum"]):
+            return self._factor * (1 - momentum), own | {"momentum": momentum}  # Steps as long as before.
+        return self._factor, own
+
+    def rate(self, factor: float, scheduled: Any, peak: Any, step: Any) -> Any:
+        """The rate of a step that counts from 0. The last three arguments may be arrays."""
+        if not self._tuning.cosine:
+            return factor * scheduled
+        start, end = self._tuning.cosine
+        annealed = (1 + np.cos(np.pi * (start + (end - start) * step / self._phi))) / 2
+        return factor * (peak * (annealed if np.ndim(annealed) else float(annealed)))
+
+    def steered(self, optimizer: Optimizer, peaks: Sequence[float] = ()) -> list[dict[str, Any]]:
+        """For each group, what is replaced in the next step."""
+        replaced = []
+        for number, group in enumerate(optimizer.param_groups):
+            factor, own = self.plan(optimizer, group)
+            if own.keys() & _BETAS:
+                betas = zip(_BETAS, group["betas"], strict=False)
+                own["betas"] = (*(own.pop(name, each) for name, each in betas), *group["betas"][2:])
+            peak = peaks[number] if peaks else group["lr"]
+            replaced.append(own | {"lr": self.rate(factor, group["lr"], peak, self.steps)})
+        return replaced
+
+    def attach(self, optimizers: Sequence[Optimizer], after_step: Callable[[], None] | None = None) -> None:
+        """Steer those that are not yet. Their hooks cannot serve: a wrapper around an optimizer may have none."""
         for optimizer in optimizers:
-            plans = []
-            for group in optimizer.param_groups:
-                own = _settings_for(group, settings, any(group is each for each in decayed))
-                scale = factor
-                if tuning.momentum and isinstance(optimizer, SGD) and not own.get("momentum", group["momentum"]):
-                    own["momentum"], scale = tuning.momentum, factor * (1 - tuning.momentum)  # Steps as long as before.
+            if optimizer not in self._wrapped and (self._steers or after_step):
+                self._wrapped[optimizer] = vars(optimizer).get("step")
+                vars(optimizer)["step"] = MethodType(self._steering(optimizer.step, optimizers, after_step), optimizer)
+
+    def detach(self) -> None:
+        for optimizer, step in self._wrapped.items():
+            vars(optimizer).pop("step") if step is None else vars(optimizer).update(step=step)
+        self._wrapped = {}
+
+    def _steering(self, step: Any, optimizers: Sequence[Optimizer], after_step: Callable[[], None] | None) -> Any:
+        @functools.wraps(step)
+        def steered_step(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+            peaks: Sequence[float] = ()
+            if self._steers and self._tuning.cosine:
+                self.rates.note(optimizers)
+                peaks = self.rates.peaks[optimizers.index(optimizer)]
+            groups = (
+                list(zip(optimizer.param_groups, self.steered(optimizer, peaks), strict=True)) if self._steers else []
+            )
+            scheduled = [{name: group[name] for name in replaced} for group, replaced in groups]
+            for group, replaced in groups:
+                group.update(replaced)
+            result = step(*args, **kwargs)
+            for (group, _), own in zip(groups, scheduled, strict=True):
                 group.update(own)
-                peak = base_rate(group) * peaks.get(id(group), 1.0)
-                self._warms_up |= not job.carry and float(group["lr"]) < peak / 2
-                plans.append((peak, scale, own))
-            self._plans[optimizer] = plans
-            self._steer(optimizer)
+            if after_step:
+                after_step()
+            return result
 
-    @property
-    def is_constant(self) -> bool:
-        """Whether all steps get the same settings, unless a scheduler changes them."""
-        start, end = self._tuning.cosine or (0, 0)
-        return start == end and not self._warms_up
-
-    def groups_at(self, optimizer: Optimizer, step: int) -> list[dict[str, Any]]:
-        """The optimizer's groups as they apply to this step, counted from 0, given what its scheduler has set."""
-        groups = optimizer.param_groups
-        steered = [
-            {**group, **settings, "lr": scale * (base * self._annealed(step) if self._tuning.cosine else group["lr"])}
-            for group, (base, scale, settings) in zip(groups, self._plans.get(optimizer, ()), strict=False)
-        ]
-        return steered + groups[len(steered) :]
-
-    def after_step(self, steps: int) -> None:
-        is_new, self._steps = steps > self._steps, steps
-        if is_new and steps in self.sampled:
-            self._sample()
-
-    @torch.no_grad()
-    def take_average(self) -> None:
-        """Put the averaged weights, if there are any, in place of the last ones."""
-        for parameter, mean in zip(self._parameters, self._mean, strict=False):
-            parameter.copy_(mean)
-
-    @torch.no_grad()
-    def _sample(self) -> None:
-        self._samples += 1
-        wide = [each if each.dtype.itemsize >= 4 else each.float() for each in self._parameters]
-        if self._mean:
-            foreach.lerp_(self._mean, wide, 1 / self._samples)
-        else:
-            self._mean = [each.clone() for each in wide]
-
-    def _steer(self, optimizer: Optimizer) -> None:
-        scheduled: list[Any] = []
-
-        def before(*_: Any) -> None:
-            scheduled[:] = [group["lr"] for group in optimizer.param_groups]
-            for group, steered in zip(optimizer.param_groups, self.groups_at(optimizer, self._steps), strict=True):
-                group.update(steered)
-
-        def after(*_: Any) -> None:
-            for group, rate in zip(optimizer.param_groups, scheduled, strict=False):
-                group["lr"] = rate  # Many schedulers work from the last rate.
-
-        optimizer.register_step_pre_hook(before)
-        optimizer.register_step_post_hook(after)
-
-    def _annealed(self, step: int) -> float:
-        start, end = self._tuning.cosine or (0, 0)
-        # A module whose own schedule starts low may not survive a cold start.
-        warmth = (step + 1) / self._phi if self._warms_up else 1
-        return warmth * (1 + math.cos(math.pi * (start + (end - start) * step / self._phi))) / 2
-
-
-def _peaks(scheduler: Any) -> Iterator[tuple[int, float]]:
-    """By each group's id, the most that a LambdaLR makes of its rate. Alone, that rate may mean nothing."""
-    for inner in inner_schedulers(scheduler):
-        yield from _peaks(inner)
-    for group, factor in zip(scheduler.optimizer.param_groups, getattr(scheduler, "lr_lambdas", ()), strict=False):
-        factors = []
-        with suppress(ArithmeticError, LookupError, ValueError):  # It may be defined only as far as it was planned.
-            for step in sorted({0, *(round(1.2**each) for each in range(70))}):
-                factors.append(float(factor(step)))
-                if factors[-1] < max(factors):
-                    break
-        yield id(group), max(factors, default=1.0)
-
-
-def _settings_for(group: dict[str, Any], settings: dict[str, Any], is_decayed: bool) -> dict[str, Any]:
-    own = {name: each for name, each in settings.items() if name in group and (is_decayed or name != "weight_decay")}
-    if "betas" in group and any(name in settings for name in _BETAS):
-        own["betas"] = tuple(settings.get(name, old) for name, old in zip(_BETAS, group["betas"], strict=False))
-    return own
+        return steered_step
 
 
 def _check(settings: dict[str, Any], groups: list[dict[str, Any]]) -> None:

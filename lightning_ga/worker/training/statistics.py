@@ -1,6 +1,7 @@
 """Running statistics that fit the weights. An average of networks does not have the average of their statistics."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -8,9 +9,13 @@ from torch import nn
 
 from lightning_ga.compat import NormBase
 from lightning_ga.core.records import Weights
+from lightning_ga.core.seeds import derive
 from lightning_ga.core.work import Job
-from lightning_ga.worker.factory import ModuleFactory
-from lightning_ga.worker.training.fine_tune import FineTuner, weights_of
+from lightning_ga.worker.lines.attributes import set_attributes
+from lightning_ga.worker.training.fine_tune import weights_of
+
+if TYPE_CHECKING:
+    from lightning_ga.worker.worker import Worker
 
 STEPS = 32
 
@@ -26,7 +31,7 @@ def tracking_norms(module: nn.Module) -> list[Any]:
     return [each for each in module.modules() if isinstance(each, NormBase) and each.track_running_stats]
 
 
-def remeasured(factory: ModuleFactory, tuner: FineTuner, weights: Weights, seed: int, feeds: Any) -> Weights:
+def remeasured(worker: Worker, job: Job, weights: Weights, carry: Mapping[str, Any]) -> Weights:
     """`weights`, with the statistics of every norm that trains measured again on training batches.
 
     The module's own steps run, because only they know how to feed it. Each starts from the same parameters.
@@ -39,6 +44,7 @@ def remeasured(factory: ModuleFactory, tuner: FineTuner, weights: Weights, seed:
             norm.momentum = 1 / batches[norm]  # Which makes a plain mean.
 
     def start(trainer: Trainer, module: LightningModule) -> None:
+        set_attributes(module, carry.get("attributes"))
         for each in tracking_norms(module):
             each.register_forward_pre_hook(count)
 
@@ -48,8 +54,9 @@ def remeasured(factory: ModuleFactory, tuner: FineTuner, weights: Weights, seed:
             if key in weights:
                 parameter.copy_(weights[key])
 
-    hook = factory.pl.callbacks.LambdaCallback(on_train_start=start, on_train_batch_end=undo_step)
-    measured = weights_of(tuner.fit(weights, STEPS, seed, feeds, hooks=[hook]).module)
+    hook = worker.factory.pl.callbacks.LambdaCallback(on_train_start=start, on_train_batch_end=undo_step)
+    seed, feeds = derive(job.seed, "statistics"), worker.feeds(job, STEPS)
+    measured = weights_of(worker.tuner.fit(weights, STEPS, seed, feeds, hooks=[hook]).module)
     return {
         key: measured[key] if key.endswith(("running_mean", "running_var")) else each for key, each in weights.items()
     }

@@ -48,7 +48,7 @@ def test_the_strong_control_is_one_run_with_momentum_a_cosine_and_averaged_weigh
 
 @pytest.mark.parametrize("method", [{"name": "strong"}, {"name": "sgd", "phi": "all"}])
 def test_a_control_that_plans_needs_a_budget(method):
-    with pytest.raises(InputError, match=r"needs stop\.steps"):
+    with pytest.raises(InputError, match=r"needs trainer\.max_epochs, stop\.steps"):
         evolve(method=method)
 
 
@@ -63,9 +63,9 @@ class Noam(m.Classifier):
         return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
 
 
-def test_the_strong_control_warms_up_to_the_peak_of_the_modules_schedule():
+def test_a_constant_rate_follows_the_modules_schedule_up_to_its_peak():
     spy = Spy()
-    evolve(Noam, m.Points, method={"name": "strong"}, stop={"generations": 1, "steps": 100}, **spy.settings())
-    assert [each["lr"] for each in spy.fits[0].settings] == pytest.approx(
-        [0.001 * each for each in range(1, 11)], rel=0.1
-    )
+    method = {"name": "recommended", "schedule": "constant", "genes": {}, "population": 1, "founders": 1, "phi": 250}
+    evolve(Noam, m.Points, method=method, stop={"generations": 2}, **spy.settings())
+    rates = [each["lr"] for id in (0, 1) for each in spy.fits[id].settings]
+    assert rates == pytest.approx([0.01 * min(step / 400, 1) for step in range(500)])

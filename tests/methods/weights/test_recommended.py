@@ -47,15 +47,18 @@ class Unlucky(m.Classifier):
 
     fits = None
 
-    def on_train_end(self):
-        Unlucky.fits = Unlucky.fits is not None and Unlucky.fits + 1
-        for each in self.parameters():
-            each.data *= {5: torch.nan, 6: torch.nan, 7: -30}.get(Unlucky.fits, 1)
+    def on_train_batch_end(self, *_):
+        if self.global_step % 10 == 5:  # The last step of a fine-tune.
+            for each in self.parameters():
+                each.data *= {4: torch.nan, 5: torch.nan, 6: -30}.get(Unlucky.fits, 1)
 
 
 class Counting(lightning_ga.Callback):
     def on_start(self, plan):
         Unlucky.fits = 0
+
+    def on_individual(self, record):
+        Unlucky.fits += 1
 
     def on_end(self, result):
         Unlucky.fits = None

@@ -25,7 +25,7 @@ from tests.support import evaluated, small
 
 GPU = torch.cuda.is_available()
 needs_gpu = pytest.mark.skipif(not GPU, reason="needs a CUDA GPU")
-DEFAULT = Tuning("optimizer", cosine=(0.0, 0.0), average=1.0)
+DEFAULT = Tuning("line", cosine=(0.0, 0.0), average=1.0, length=1000)
 
 
 @contextmanager
@@ -74,13 +74,18 @@ def assert_as_under_a_trainer(opened, info, jobs, tolerance=1e-4):
     results = evaluated(opened, jobs)
     for job, (trained, score) in zip(jobs, results, strict=True):
         alone = opened.train(job, do_nothing)
-        passes = [opened.score(trained.weights, each, job.variation) for each in range(info.passes)]
+        passes = [
+            opened.score(replace(job, weights=trained.weights, carry=trained.for_scoring), each)
+            for each in range(info.passes)
+        ]
         expected = Score.combined(passes)
         assert trained.steps == alone.steps == job.phi
         torch.testing.assert_close(trained.weights, alone.weights, rtol=tolerance, atol=tolerance)
-        assert trained.carry.keys() == alone.carry.keys()
-        for key in trained.carry.keys() & {"optimizers", "weights", "shares", "batches"}:
-            torch.testing.assert_close(trained.carry[key], alone.carry[key], rtol=tolerance, atol=tolerance)
+        for key in ("weights", "trainer", "ended"):
+            torch.testing.assert_close(trained.carry.get(key), alone.carry.get(key), rtol=tolerance, atol=tolerance)
+        if states := trained.carry.get("line", {}).get("optimizers"):
+            expected_states = [each["state"] for each in alone.checkpoint["optimizer_states"]]
+            torch.testing.assert_close(states, expected_states, rtol=tolerance, atol=tolerance)
         assert trained.checkpoint["hyper_parameters"] == alone.checkpoint["hyper_parameters"]
         assert (score.train_error, score.test_error) == (expected.train_error, expected.test_error)
         assert score.fitness == pytest.approx(expected.fitness, rel=1e-5)
@@ -215,6 +220,9 @@ CASES = {
 }
 
 
+NO_LINES = ("plateau", "in place", "stream")
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_two_generations_equal_those_of_one_trainer_each(case, recordings):
     model, data, settings = CASES[case]
@@ -222,7 +230,8 @@ def test_two_generations_equal_those_of_one_trainer_each(case, recordings):
     tolerance = 5e-3 if "bf16" in case else 1e-3 if GPU and case in ("convolution", "recurrent") else 1e-4
     with worker_for(model, data, **settings) as (opened, info):
         assert all(info.replaying.passes)
-        jobs = jobs_for(opened, [30, 13, 1], tuning=Tuning("schedule", average=0.5))
+        tuning = Tuning("weights" if case in NO_LINES else "line", average=0.5, length=50)
+        jobs = jobs_for(opened, [30, 13, 1], tuning=tuning)
         parents = assert_as_under_a_trainer(opened, info, jobs, tolerance)
         children = [
             replace(job, phi=phi, weights=parent.weights, carry=parent.carry, tuning=replace(job.tuning, refresh=True))
@@ -301,7 +310,7 @@ def test_steps_are_replayed_in_bursts_between_samples_and_short_batches(tuning, 
 
 def test_long_fine_tunes_follow_a_cosine():
     with worker_for(m.Classifier, **optimizer("SGD")) as (opened, info):
-        tuning = Tuning("optimizer", cosine=(0.2, 0.9), momentum=0.9, average=1.0)
+        tuning = Tuning("line", cosine=(0.2, 0.9), momentum=0.9, average=1.0)
         assert_as_under_a_trainer(opened, info, jobs_for(opened, [2 * lane.PLANNED_STEPS + 9], tuning=tuning))
 
 

@@ -1,0 +1,1 @@
+"""Lines of descent: each is one `Trainer.fit`, paused between its individuals."""

@@ -1,0 +1,352 @@
+"""The state of live objects as numbers, text and tensors: the form in which a run folder may hold it.
+
+A description names classes only to recognise them. It builds no object and runs no code, so it can be imposed only on
+objects like those that it was made from, such as those of a newly started training.
+
+It is a scalar, or a tuple of a kind, a type's name and some content.
+"""
+
+import functools
+import hashlib
+import itertools
+import types
+import weakref
+from collections import Counter, OrderedDict, deque
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.utils.data import DataLoader, Dataset
+
+from lightning_ga import compat
+from lightning_ga.core import wire
+from lightning_ga.worker.copying import HostTensors
+
+Description = Any
+
+_SCALARS = {type(None), bool, int, float, str, bytes, torch.dtype}
+_BUILDABLE = {kind.__name__: kind for kind in (list, tuple, deque, set, dict, OrderedDict, Counter, torch.Size)}
+_UNREAD = (DataLoader, Dataset, torch.device, weakref.ref, types.ModuleType, type)
+_MISSING = object()
+KEPT = "kept", "", None
+"""Leaves a value as it is."""
+
+
+def describe(
+    value: Any,
+    weights: Mapping[str, Any],
+    ignored: Collection[int],
+    to_host: HostTensors | None = None,
+    for_training: bool = True,
+) -> Description:
+    """`weights` are described by their keys alone, and the objects with the `ignored` ids not at all.
+
+    Only `for_training` does it matter which tensors have or need gradients.
+    """
+    keys, paths, to_host = {id(each): key for key, each in weights.items()}, {}, to_host or HostTensors()
+    alive = []  # Or a later object could get the id of an earlier one.
+
+    def node(each: Any, path: str) -> Description:
+        if (kind := type(each)) in _SCALARS:
+            return each
+        if id(each) in ignored or _is_unread(each):
+            return KEPT
+        if isinstance(each, Tensor):
+            flags: tuple[Any, ...] = ()
+            if for_training and each.is_leaf:
+                flags = each.requires_grad, None if each.grad is None else to_host(each.grad)
+            if id(each) in keys:
+                return "weight", keys[id(each)], flags
+        if id(each) in paths and not isinstance(each, tuple):
+            return "seen", paths[id(each)], None
+        paths[id(each)] = path
+        alive.append(each)
+        if isinstance(each, Tensor):
+            return KEPT if nn.parameter.is_lazy(each) else ("tensor", kind.__name__, (to_host(each), *flags))
+        if isinstance(each, np.ndarray | np.generic) and each.dtype.kind in "biufU":
+            return "array", kind.__name__, (each.tobytes(), each.dtype.str, each.shape)
+        if isinstance(each, dict) and not isinstance(each, nn.Module):
+            pairs = enumerate(each.items())
+            return (
+                "dict",
+                kind.__name__,
+                [(node(a, f"{path}[{n}]"), node(b, _within(path, a, n))) for n, (a, b) in pairs],
+            )
+        if isinstance(each, list | tuple | deque) or (kind is set and set(map(type, each)) <= _SCALARS):
+            items = sorted(each, key=repr) if kind is set else each
+            return "list", kind.__name__, [node(item, f"{path}.{n}") for n, item in enumerate(items)]
+        if (parts := _parts(each)) is not None:
+            return "object", _type_name(each), {name: node(part, f"{path}.{name}") for name, part in parts.items()}
+        return "opaque", kind.__name__, _fingerprint(each)
+
+    return node(value, "")
+
+
+def impose(
+    description: Description, value: Any, weights: Mapping[str, Any], device: torch.device, is_as_old: bool = False
+) -> list[str]:
+    """Give `value` the described state as far as it can take it, and return the places where it cannot.
+
+    If `value` has made as many steps as the described one, a generator in it is taken to be at the same place.
+    """
+    imposer = _Imposer(weights, device, is_as_old)
+    with torch.no_grad():
+        imposer.value(description, value, "")
+    return imposer.misfits
+
+
+def changes(after: Description, before: Description) -> Description:
+    """`after`, with `KEPT` for all that is as in `before`."""
+    if _equal(after, before):
+        return KEPT
+    if not _are_alike(after, before):
+        return after
+    kind, name, content = after
+    if kind == "object":
+        parts = {key: changes(each, before[2].get(key, _MISSING)) for key, each in content.items()}
+        parts = {key: each for key, each in parts.items() if each is not KEPT}
+        return (kind, name, parts) if parts else KEPT
+    if kind == "dict":
+        pairs = [(key, changes(a, b)) for (key, a), (_, b) in zip(content, before[2], strict=True)]
+        return KEPT if all(each is KEPT for _, each in pairs) else (kind, name, pairs)
+    return after
+
+
+def rebased(state: Description, old: Description, new: Description, name: Any = None) -> Description:
+    """`state`, of a training that began as `old`, as it would be had that begun as `new`."""
+    if _equal(old, new):
+        return state
+    if all(_is_node(each, "object") for each in (state, old, new)):
+        # Another optimizer starts afresh, but at the same place in the schedule.
+        is_same = old[1] == new[1]
+        keys = {**new[2], **state[2]} if is_same else new[2]
+        parts = _rebased_parts(keys, *(each[2] for each in (state, old, new)), only=() if is_same else ["param_groups"])
+        return "object", state[1] if is_same else new[1], parts
+    if all(_is_node(each, "dict") and {type(key) for key, _ in each[2]} <= _SCALARS for each in (state, old, new)):
+        own, before, after = (dict(each[2]) for each in (state, old, new))
+        return *new[:2], list(_rebased_parts({**after, **own}, own, before, after).items())
+    if _is_node(state, "list") and _is_node(old, "list") and _are_alike(old, new):
+        shared = [rebased(*each, name) for each in zip(state[2], old[2], new[2], strict=False)]
+        return *state[:2], shared + state[2][len(shared) :]
+    if name in ("lr", "_last_lr") and all(type(each) is float for each in (state, old, new)) and old:
+        return new if state == old else state * new / old  # The schedule keeps what it has made of the rate.
+    return new
+
+
+def _rebased_parts(keys: Any, state: Any, old: Any, new: Any, only: Collection[str] = ()) -> dict[Any, Description]:
+    parts = {}
+    for key in keys:
+        if key in state and key in old and key in new and (not only or key in only):
+            parts[key] = rebased(state[key], old[key], new[key], key)
+        elif key in new and (only or key not in old):
+            parts[key] = new[key]
+        elif key not in old:  # Training has added it.
+            parts[key] = state[key]
+    return parts
+
+
+def changed_places(description: Description, path: str = "") -> Iterator[str]:
+    """The dotted names of the attributes in what `changes` returned."""
+    if _is_node(description, "object"):
+        for name, each in description[2].items():
+            yield from changed_places(
+                each, path if name.startswith("_") and _is_node(each, "dict") else f"{path}.{name}"
+            )
+    elif _is_node(description, "dict") and all(type(key) is str for key, _ in description[2]):
+        for key, each in description[2]:
+            yield from changed_places(each, f"{path}.{key}")
+    elif not (_is_node(description, "kept") or _is_node(description, "weight")):
+        yield path.removeprefix(".")
+
+
+class _Imposer:
+    def __init__(self, weights: Mapping[str, Any], device: torch.device, is_as_old: bool) -> None:
+        self.misfits: list[str] = []
+        self._weights, self._device, self._is_as_old = weights, device, is_as_old
+        self._found: dict[str, Any] = {}
+
+    def value(self, node: Description, live: Any, path: str) -> Any:
+        """What belongs at `path`: `live` itself, changed in place, if it can be."""
+        if not isinstance(node, tuple):
+            return live if type(live) is type(node) and live == node else node
+        self._found[path] = live
+        self._found[path] = result = getattr(self, f"_{node[0]}")(*node[1:], live, path)
+        return result
+
+    def _misfit(self, live: Any, path: str) -> Any:
+        self.misfits.append(path.removeprefix("."))
+        return live
+
+    def _kept(self, name: str, content: None, live: Any, path: str) -> Any:
+        return live
+
+    def _seen(self, first: str, content: None, live: Any, path: str) -> Any:
+        return self._found.get(first, live)
+
+    def _weight(self, key: str, flags: Any, live: Any, path: str) -> Any:
+        return self._flagged(self._weights[key], *flags) if key in self._weights else self._misfit(live, path)
+
+    def _tensor(self, name: str, content: Any, live: Any, path: str) -> Any:
+        saved, *flags = content
+        on = live.device if isinstance(live, Tensor) else self._device if saved.dim() else saved.device
+        if not (isinstance(live, Tensor) and _equal(saved, live.detach().cpu())):
+            if isinstance(live, nn.Parameter):
+                live.data = (
+                    torch.empty_like(live).copy_(saved) if live.shape == saved.shape else saved.to(on, copy=True)
+                )
+            else:  # Not in place: it may be a global of the user's.
+                live = saved.to(on, copy=True)
+        return self._flagged(live, *flags) if type(live).__name__ == name else self._misfit(live, path)
+
+    def _flagged(self, tensor: Tensor, requires_grad: bool | None = None, gradient: Tensor | None = None) -> Tensor:
+        if tensor.is_leaf and requires_grad is not None:
+            tensor.requires_grad_(requires_grad)
+            tensor.grad = None if gradient is None else gradient.to(tensor.device, copy=True)
+        return tensor
+
+    def _array(self, name: str, content: Any, live: Any, path: str) -> Any:
+        array = np.frombuffer(content[0], content[1]).reshape(content[2]).copy()
+        return array if name == "ndarray" else array[()]
+
+    def _dict(self, name: str, pairs: Any, live: Any, path: str) -> Any:
+        if type(live).__name__ == name:
+            target = live
+        elif name in _BUILDABLE:
+            self._found[path] = target = _BUILDABLE[name]()
+        else:
+            return self._misfit(live, path)
+        items, keys = {}, itertools.chain(target, itertools.repeat(_MISSING))
+        for number, ((key_node, node), own_key) in enumerate(zip(pairs, keys, strict=False)):
+            key = (
+                own_key
+                if _is_address(key_node) and _is_address(own_key)
+                else self.value(key_node, _MISSING, f"{path}[{number}]")
+            )
+            items[key] = self.value(node, target.get(key, _MISSING), _within(path, key, number))
+        if any(each is _MISSING for each in (*items, *items.values())):
+            return self._misfit(live, path)
+        target.clear()
+        for key, each in items.items():
+            target[key] = each
+        return target
+
+    def _list(self, name: str, nodes: Any, live: Any, path: str) -> Any:
+        is_alike = type(live).__name__ == name
+        before = list(live) if is_alike else []
+        before += [_MISSING] * (len(nodes) - len(before))
+        items = [
+            self.value(node, each, f"{path}.{n}") for n, (node, each) in enumerate(zip(nodes, before, strict=False))
+        ]
+        if any(each is _MISSING for each in items) or not (is_alike or name in _BUILDABLE):
+            return self._misfit(live, path)
+        if not is_alike:
+            return _BUILDABLE[name](items)
+        if isinstance(live, tuple):
+            is_same = len(items) == len(live) and all(a is b for a, b in zip(items, live, strict=True))
+            return live if is_same else type(live)(*items) if hasattr(live, "_fields") else type(live)(items)
+        live.clear()
+        (live.update if isinstance(live, set) else live.extend)(items)
+        return live
+
+    def _object(self, name: str, nodes: Any, live: Any, path: str) -> Any:
+        if (parts := _parts(live)) is None or _type_name(live) != name:
+            return self._misfit(live, path)
+        for key, node in nodes.items():
+            before = parts.get(key, _MISSING)
+            if (after := self.value(node, before, f"{path}.{key}")) is before:
+                continue
+            if isinstance(live, types.FunctionType):
+                _cells(live)[key].cell_contents = after
+            elif key == "hooks()" or isinstance(live, functools.partial | types.MethodType):
+                self._misfit(live, f"{path}.{key}")
+            else:
+                vars(live)[key] = after
+        return live
+
+    def _opaque(self, name: str, fingerprint: str | None, live: Any, path: str) -> Any:
+        fits = type(live).__name__ == name and (
+            self._is_as_old if fingerprint is None else _fingerprint(live) == fingerprint
+        )
+        return live if fits else self._misfit(live, path)
+
+
+def _within(path: str, key: Any, number: int) -> str:
+    return f"{path}.{key}" if type(key) in _SCALARS and not _is_address(key) else f"{path}.{number}"
+
+
+def _is_address(key: Any) -> bool:
+    """Whether a key may be an object's `id`, which differs in each process."""
+    return type(key) is int and key > 2**40 and key % 16 == 0
+
+
+def _is_unread(value: Any) -> bool:
+    return type(value) in weakref.ProxyTypes or isinstance(value, _UNREAD) or compat.is_compiled_code(value)
+
+
+def _parts(value: Any) -> dict[str, Any] | None:
+    """What holds an object's state, or None if that cannot be seen."""
+    kind = type(value)
+    if isinstance(value, nn.Module | Optimizer):
+        attributes, hooks = compat.attributes_and_hooks(value)
+        return {**attributes, "hooks()": hooks} if hooks else attributes
+    if kind is types.FunctionType:
+        cells = _cells(value)
+        return {name: each.cell_contents for name, each in cells.items() if not repr(each).endswith("empty>")}
+    if kind is types.MethodType:
+        return {"self": value.__self__}
+    if kind is functools.partial:
+        return {"function": value.func, "arguments": value.args, "keywords": value.keywords}
+    is_ordinary = kind.__reduce__ is object.__reduce__ and kind.__reduce_ex__ is object.__reduce_ex__
+    is_python = all(each.__flags__ & 512 for each in kind.__mro__[:-1])  # Py_TPFLAGS_HEAPTYPE
+    is_open = is_ordinary and is_python and not isinstance(value, Iterator) and hasattr(value, "__dict__")
+    return vars(value) if is_open or kind is types.SimpleNamespace else None
+
+
+def _cells(function: types.FunctionType) -> dict[str, types.CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def _type_name(value: Any) -> str:
+    if isinstance(value, types.FunctionType | types.MethodType):
+        return value.__name__
+    if isinstance(value, Optimizer):  # These decide which state it keeps.
+        switches = [name for name in ("amsgrad", "centered", "momentum") if vars(value).get("defaults", {}).get(name)]
+        return " ".join([type(value).__name__, *switches])
+    hooks = len(compat.attributes_and_hooks(value)[1]) if isinstance(value, nn.Module) else 0
+    return type(value).__name__ + f" with {hooks} hooks" * bool(hooks)
+
+
+def _fingerprint(value: Any) -> str | None:
+    """None for an iterator that hides its place. Whatever else cannot be pickled, such as a lock, has no state."""
+    with suppress(Exception):
+        return hashlib.sha256(wire.pickled(value)).hexdigest()
+    return None if isinstance(value, types.GeneratorType) else ""
+
+
+def _is_node(description: Description, kind: str) -> bool:
+    return isinstance(description, tuple) and description[0] == kind
+
+
+def _are_alike(a: Description, b: Description) -> bool:
+    """Whether two descriptions are of one type, and have the same keys or length."""
+    if not (isinstance(a, tuple) and isinstance(b, tuple) and a[:2] == b[:2]):
+        return False
+    if a[0] == "dict":
+        return _equal([key for key, _ in a[2]], [key for key, _ in b[2]])
+    return a[0] != "list" or len(a[2]) == len(b[2])
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if type(a) is not type(b):
+        return False
+    if isinstance(a, Tensor):
+        return (a.dtype, a.layout) == (b.dtype, b.layout) and torch.equal(a.to_dense(), b.to_dense())
+    if isinstance(a, dict):
+        return a.keys() == b.keys() and all(_equal(each, b[key]) for key, each in a.items())
+    if isinstance(a, list | tuple):
+        return len(a) == len(b) and all(_equal(*each) for each in zip(a, b, strict=True))
+    return bool(a == b)
