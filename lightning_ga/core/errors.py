@@ -27,3 +27,10 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     nearest = get_close_matches(name.lower(), by_lower_case, n=1)
     hint = f"Did you mean '{by_lower_case[nearest[0]]}'? " if nearest else ""
     return f"{hint}Valid names: {', '.join(names) or 'none'}."
+
+
+class MissingArgument:
+    """Stands in a checkpoint for an argument that was a Python object. Checkpoints name this class by its path."""
+
+    def __init__(self, name: str) -> None:
+        raise TypeError(f"'{name}' was a Python object, which a checkpoint cannot hold. Pass {name}=... again.")

@@ -62,7 +62,7 @@ def let_multiprocessing_send_scripts() -> None:
         is_here = is_from_script and getattr(sys.modules["__main__"], value.__name__, None) is value
         return (pickle.loads, (pickled(value),)) if is_from_script and not is_here else NotImplemented
 
-    ForkingPickler.reducer_override = reducer_override  # type: ignore[assignment,method-assign]
+    ForkingPickler.reducer_override = reducer_override  # type: ignore[method-assign]
 
 
 def dumps(value: Any) -> Parts:

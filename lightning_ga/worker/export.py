@@ -20,6 +20,8 @@ from lightning_ga.core.signatures import signature
 from lightning_ga.worker.copying import HostTensors
 from lightning_ga.worker.factory import ModuleFactory, do_nothing, override
 
+_MISSING_ARGUMENT = "lightning_ga.core.errors.MissingArgument"
+
 
 class NotPlain(Exception):
     """The value cannot be stored without pickling code."""
@@ -123,13 +125,13 @@ def _arguments(factory: ModuleFactory, module: LightningModule) -> dict[str, Any
         arguments = compat.as_cli_arguments(given, model.class_path, factory.pl.__name__)
     else:
         arguments = {**given, **arguments}
-        # Left out, these would silently get their defaults. The parser refuses each stand-in, by its name.
+        # Left out, these would silently get their defaults. A stand-in raises an error that names it.
         if lost := [
             name
             for name, each in module.hparams_initial.items()
             if name not in arguments and name in accepted and accepted[name].default not in (each, Parameter.empty)
         ]:
-            stand_ins = {name: {"was a Python object, so pass it again": None} for name in lost}
+            stand_ins = {name: {"class_path": _MISSING_ARGUMENT, "init_args": {"name": name}} for name in lost}
             arguments = compat.as_cli_arguments(arguments | stand_ins, None, factory.pl.__name__)
     return checkpoint | {"hyper_parameters": arguments}
 

@@ -46,7 +46,8 @@ def prepared(module: LightningModule, batch: Any) -> Any:
 
 def _classified(step: Callable[[Any, int], Any], batch: Any, seed: int) -> list[Tensor]:
     seed_all(seed)
-    with LossWatch() as watch:
+    watch = LossWatch()
+    with watch:
         step(copy.deepcopy(batch), 0)
     return watch.scores
 

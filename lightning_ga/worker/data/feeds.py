@@ -94,6 +94,7 @@ class StreamSource:
 
     loader: Any
     _pass: Iterator[Any]
+    _latest: Any
 
     def __init__(self, open_loader: Callable[[], Any], seed: int) -> None:
         self._open, self._seed = open_loader, seed

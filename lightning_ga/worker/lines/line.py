@@ -111,10 +111,16 @@ def other_shapes(module: LightningModule, weights: Weights) -> list[str]:
 
 def random_state() -> list[Any]:
     """That of the global generators, in plain types."""
-    _, keys, *numpy_rest = np.random.get_state()
+    numpy_state: Any = np.random.get_state()
+    _, keys, *numpy_rest = numpy_state
     version, words, spare = random.getstate()
     gpu = torch.cuda.get_rng_state() if torch.cuda.is_initialized() else None
-    return [torch.get_rng_state(), gpu, [keys.tobytes(), *numpy_rest], [version, np.uint32(words).tobytes(), spare]]  # type: ignore[union-attr]
+    return [
+        torch.get_rng_state(),
+        gpu,
+        [keys.tobytes(), *numpy_rest],
+        [version, np.array(words, np.uint32).tobytes(), spare],
+    ]
 
 
 def set_random_state(state: list[Any]) -> None:
@@ -123,5 +129,6 @@ def set_random_state(state: list[Any]) -> None:
     torch.set_rng_state(cpu)
     if gpu is not None and torch.cuda.is_initialized():
         torch.cuda.set_rng_state(gpu)
-    np.random.set_state(("MT19937", np.frombuffer(keys, np.uint32), *numpy_rest))
+    numpy_state: Any = "MT19937", np.frombuffer(keys, np.uint32), *numpy_rest
+    np.random.set_state(numpy_state)
     random.setstate((version, tuple(np.frombuffer(words, np.uint32).tolist()), spare))

@@ -47,7 +47,8 @@ def describe(
 
     Only `for_training` does it matter which tensors have or need gradients.
     """
-    keys, paths, to_host = {id(each): key for key, each in weights.items()}, {}, to_host or HostTensors()
+    keys, to_host = {id(each): key for key, each in weights.items()}, to_host or HostTensors()
+    paths: dict[int, str] = {}
     alive = []  # Or a later object could get the id of an earlier one.
 
     def node(each: Any, path: str) -> Description:
@@ -124,14 +125,17 @@ def rebased(state: Description, old: Description, new: Description, name: Any = 
         # Another optimizer starts afresh, but at the same place in the schedule.
         is_same = old[1] == new[1]
         keys = {**new[2], **state[2]} if is_same else new[2]
-        parts = _rebased_parts(keys, *(each[2] for each in (state, old, new)), only=() if is_same else ["param_groups"])
+        parts = _rebased_parts(keys, state[2], old[2], new[2], only=() if is_same else ["param_groups"])
         return "object", state[1] if is_same else new[1], parts
     if all(_is_node(each, "dict") and {type(key) for key, _ in each[2]} <= _SCALARS for each in (state, old, new)):
         own, before, after = (dict(each[2]) for each in (state, old, new))
         return *new[:2], list(_rebased_parts({**after, **own}, own, before, after).items())
     if _is_node(state, "list") and _is_node(old, "list") and _are_alike(old, new):
         shared = [rebased(*each, name) for each in zip(state[2], old[2], new[2], strict=False)]
-        return *state[:2], shared + state[2][len(shared) :]
+        added = state[2][len(shared) :]
+        if name == "param_groups":  # Those that training has added change as the first does.
+            added = [rebased(each, old[2][0], new[2][0]) for each in added]
+        return *state[:2], shared + added
     if name in ("lr", "_last_lr") and all(type(each) is float for each in (state, old, new)) and old:
         return new if state == old else state * new / old  # The schedule keeps what it has made of the rate.
     return new
@@ -289,7 +293,7 @@ def _is_unread(value: Any) -> bool:
 
 def _parts(value: Any) -> dict[str, Any] | None:
     """What holds an object's state, or None if that cannot be seen."""
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, nn.Module | Optimizer):
         attributes, hooks = compat.attributes_and_hooks(value)
         return {**attributes, "hooks()": hooks} if hooks else attributes

@@ -84,7 +84,7 @@ class LaneFit:
         seed_all(derive(job.seed, "fit"))
         optimizer = lane.new_optimizer(length, len(feed))
         summary.load_optimizers([optimizer], job.carry.get("line", {}))
-        overrides = OptimizerOverrides([optimizer], job, course and course.rates)
+        overrides = OptimizerOverrides([optimizer], job, course.rates if course else None)
         first = _groups(optimizer, overrides)
         schedule = self._shared(OptimizerSchedule(lane.trainer, len(feed)), length, len(feed))
         left = self._steps_left(course) if course else math.inf
