@@ -104,16 +104,22 @@ class ModuleFactory:
         """Whether the start of a fit runs code of the module that `load_from_checkpoint` does not."""
         return self.overrides(module, "setup") or self.overrides(module, "on_fit_start")
 
-    def new_module(self, seed: int | None = None) -> LightningModule:
-        """Unless given a seed, every module is built alike, random attributes outside its state dict included."""
+    def new_module(self, seed: int | None = None, compiled: bool = False) -> LightningModule:
+        """Unless given a seed, every module is built alike, random attributes outside its state dict included.
+
+        One that is wrapped in `torch.compile` stays so only if `compiled`: a trial or a scoring would not repay that.
+        """
         seed_all(derive(self.config.seed, "module") if seed is None else seed)
         module = self._build()
         is_shared = any(id(each) in self._users_own for each in (module, *module.parameters(), *module.buffers()))
-        return compat.unwrapped(duplicate(module) if is_shared else module)  # type: ignore[no-any-return]
+        module = duplicate(module) if is_shared else module
+        return (compat.unwrapped if compiled else compat.within_compiled)(module)  # type: ignore[no-any-return]
 
-    def module(self, weights: Weights | None, seed: int | None = None, as_line: bool = False) -> LightningModule:
+    def module(
+        self, weights: Weights | None, seed: int | None = None, as_line: bool = False, compiled: bool = False
+    ) -> LightningModule:
         """A module that takes on `weights` once a Trainer has had it build its layers, as far as they fit by then."""
-        module = self.new_module(seed)
+        module = self.new_module(seed, compiled)
         setup, configure_model, configure_callbacks = module.setup, module.configure_model, module.configure_callbacks
         pending = dict(weights or {})
 

@@ -98,7 +98,7 @@ def _watch_steps(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: 
         fit = tuner.fit(weights, _TRIAL_STEPS, seed, feeds, hooks=[hook])
     if not fit.steps:
         raise InputError("model: Trainer.fit took no step. Is the training loader empty?")
-    seen.module = fit.module
+    seen.module = fit.module.cpu()
     return seen
 
 
@@ -135,7 +135,7 @@ def _is_own_error(factory: ModuleFactory, seen: _Seen, scorer: Scorer) -> bool:
     if first.split == "val" and len(leaves(first.sets)) == 1:
         batch = next(iter(leaves(first.sets)[0].sample(1)))
         batches = {"validation_step": prepared(module, batch)} | batches
-    agrees = getattr(module, "classifies", None) or agrees_with_forward(factory, module.cpu(), batches)
+    agrees = getattr(module, "classifies", None) or agrees_with_forward(factory, module, batches)
     if agrees is False and fitness.is_error:
         raise InputError(
             "fitness.metric: the built-in error would not be the module's own, because its steps do not classify by "

@@ -40,7 +40,7 @@ def prepared(module: LightningModule, batch: Any) -> Any:
     """A loader's batch as a step gets it from the module's Trainer, on the CPU."""
     trainer = module.trainer
     with suppress(Exception):
-        return compat.transferred(module.cpu(), trainer.precision_plugin.convert_input(batch))
+        return compat.transferred(module, trainer.precision_plugin.convert_input(batch))
     return batch
 
 

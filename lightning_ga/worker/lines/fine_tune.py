@@ -25,9 +25,8 @@ def train_on(worker: Worker, job: Job, report: Callable[[int], None]) -> Outcome
     started, keeper, data = time.perf_counter(), worker.lines, worker.data
     line = keeper.open(job, data, worker.tuner)
     trainer, module, is_founder = line.trainer, line.module, "line" not in job.carry
-    watch = line.train(
-        job, worker.tuner.limit(trainer, line.course.length), job.weights if is_founder else None, report
-    )
+    limit = worker.tuner.limit(trainer, line.course.length)
+    watch = line.train(job, limit, job.weights if is_founder else None, report)
     if watch.diverged:
         return Outcome(job.id, {}, {}, watch.steps, time.perf_counter() - started)
     to_host, weights = HostTensors(), weights_of(module)

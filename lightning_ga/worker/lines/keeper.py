@@ -138,7 +138,10 @@ class LineKeeper:
     def _begun(self, course: Course, weights: Weights | None, data: Data, tuner: FineTuner) -> Line:
         factory = self._factory
         line = Line(factory, Course(dict(factory.model_genes), course.length, course.size, course.draws))
-        module, feeds = factory.module(weights, as_line=True), data.line_feeds([(0, 0, 0)], line.place, 0)
+        module, feeds = (
+            factory.module(weights, as_line=True, compiled=True),
+            data.line_feeds([(0, 0, 0)], line.place, 0),
+        )
         line.trainer = tuner.begin(module, course.length, derive(factory.config.seed, "line"), feeds)
         factory.release(module)
         return line

@@ -8,11 +8,17 @@ It is a scalar, or a tuple of a kind, a type's name and some content.
 
 import functools
 import hashlib
+import io
 import itertools
+import logging
+import queue
+import socket
+import threading
 import types
 import weakref
 from collections import Counter, OrderedDict, deque
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import Executor
 from contextlib import suppress
 from typing import Any
 
@@ -30,7 +36,12 @@ Description = Any
 
 _SCALARS = {type(None), bool, int, float, str, bytes, torch.dtype}
 _BUILDABLE = {kind.__name__: kind for kind in (list, tuple, deque, set, dict, OrderedDict, Counter, torch.Size)}
-_UNREAD = (DataLoader, Dataset, torch.device, weakref.ref, types.ModuleType, type)
+# A worker's own data, and what belongs to its process.
+_UNREAD = (
+    *(DataLoader, Dataset, torch.device, weakref.ref, types.ModuleType, type),
+    *(threading.Thread, threading.Condition, queue.Queue, Executor, socket.socket, io.IOBase, logging.Filterer),
+)
+_LONGEST_PATH = 1000  # Deeper objects would exhaust the stack.
 _MISSING = object()
 KEPT = "kept", "", None
 """Leaves a value as it is."""
@@ -66,6 +77,8 @@ def describe(
             return "seen", paths[id(each)], None
         paths[id(each)] = path
         alive.append(each)
+        if len(path) > _LONGEST_PATH or (isinstance(each, Tensor) and type(each.data) is not Tensor):
+            return "opaque", kind.__name__, _fingerprint(each)
         if isinstance(each, Tensor):
             return KEPT if nn.parameter.is_lazy(each) else ("tensor", kind.__name__, (to_host(each), *flags))
         if isinstance(each, np.ndarray | np.generic) and each.dtype.kind in "biufU":

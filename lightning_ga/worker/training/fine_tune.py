@@ -67,7 +67,9 @@ class FineTuner:
         which under a method with lines is only the start of a longer one.
         """
         factory, fit_seed = self._factory, None if weights is None else derive(seed, "fit")
-        module = factory.module(weights, seed if weights is None else None, as_line=self._is_line(job))
+        module = factory.module(
+            weights, seed if weights is None else None, self._is_line(job), compiled=job is not None
+        )
         if job and job.tuning.only:
             module.requires_grad_(False).eval().get_submodule(job.tuning.only).requires_grad_(True)
         watch = StepWatch(job or Job(0, seed, phi, None, 0), weights, report, stops=not self._is_line(job))
