@@ -12,6 +12,7 @@ from lightning_ga.comparing.verdicts import Measure
 
 ERROR = Measure("test_error", "δtest", True)
 COMMON = ["tracking=false", "executor.threads=1"]
+CONSTANT = "method.schedule=constant"  # The zoo's schedule is the paper's, for short fine-tunes.
 RATE = "method.genes={optimizer.lr: {log: [0.0001, 1]}}"
 PAPER = "method={name: weight_ga, phi: 500}"
 ABLATION = {
@@ -25,8 +26,7 @@ ABLATION = {
     "uniform crossover": ["method.crossover=uniform"],
     "genes never perturbed": ["method.gene_mutation_rate=0"],
     "no averaging within a fine-tune": ["method.average=0"],
-    "the module's schedule": ["method.schedule=module"],
-    "the module's schedule, inherited": ["method.schedule=module", "method.inherit=schedule"],
+    "the module's schedule, inherited": ["method.schedule=module"],
     "no soup": ["method.soup=0"],
 }
 
@@ -52,7 +52,7 @@ main = experiments(__doc__, "default-method")
 def ablation(given):
     """An MLP on Fashion-MNIST, judged on held-out training images."""
     task = ["model=MLP", "data=tasks.FashionForTuning", "fitness={metric: val_loss, subset: 5000}", "stop.steps=20000"]
-    cases = {name: [*task, RATE, *own] for name, own in ABLATION.items()}
+    cases = {name: [*task, CONSTANT, RATE, *own] for name, own in ABLATION.items()}
     cases |= {"the paper's GA": [*task, PAPER], "the strong control": [*task, "method=strong"]}
     make(given[0], cases, *given[1:])
     show(given[0], cases, ("test_error",))
@@ -67,7 +67,7 @@ def unseen(given):
         "MNIST": ["model=MLP", "data=MNIST", "fitness.subset=6000"],
     }
     for task, settings in tasks.items():
-        methods = {"default": [], "paper": [PAPER], "strong": ["method=strong"]}
+        methods = {"default": [CONSTANT], "paper": [PAPER], "strong": ["method=strong"]}
         cases = {f"{task} {name}": [*settings, "stop.steps=12000", *own] for name, own in methods.items()}
         make(given[0], cases, *given[1:])
         show(given[0], cases)
@@ -89,7 +89,7 @@ def fashion(given):
     rows, seeds, overrides = given
     task = ["model=SmallLeNet", "data=FashionMNIST", "fitness={metric: error, subset: 6000}", "stop.steps=40000"]
     for seed in range(seeds):
-        rows.make("lightning-ga", seed, (), [*COMMON, *task, RATE, *overrides])
+        rows.make("lightning-ga", seed, (), [*COMMON, *task, CONSTANT, RATE, *overrides])
         (ours,) = (each for each in rows.read() if (each["config"], each["seed"]) == ("lightning-ga", seed))
         for name in ("pbt", "optuna"):
             if not rows.has(name, seed):

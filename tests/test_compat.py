@@ -131,3 +131,71 @@ def test_a_trainer_searches_for_plugins_once(monkeypatch):
         monkeypatch.setattr(importlib.metadata, "distributions", lambda **_: pytest.fail("searched again"))
         L.Trainer(**QUIET)
     assert registry.entry_points is importlib.metadata.entry_points
+
+
+def begun(module, **arguments):
+    compat.begin_fit(trainer := L.Trainer(**QUIET | arguments), module, data := m.Points())
+    return trainer, data
+
+
+def test_a_fit_pauses_goes_on_with_other_loaders_and_ends():
+    trainer, data = begun(m.Classifier(), max_epochs=2)
+    assert not compat.advance_fit(trainer, lambda: trainer.global_step == 15)
+    assert (compat.is_within_epoch(trainer), compat.place_in_data(trainer)) == (True, (1, 3, 15))
+    compat.detach_data(trainer)
+    assert trainer.train_dataloader is None
+    compat.attach_data(trainer, data, 1)
+    assert compat.whole_checkpoint(trainer)["global_step"] == 15
+    assert compat.advance_fit(trainer, lambda: False)
+    assert (trainer.global_step, trainer.current_epoch) == (24, 2)
+
+
+def test_counters_can_be_set_and_handed_to_another_trainer():
+    (first, _), (second, _) = begun(m.Classifier(), max_epochs=9), begun(m.Classifier(), max_epochs=5)
+    compat.set_progress(first, 2, 30, 6, 30)
+    compat.hold_on_until(first, 40)
+    compat.set_counters(second, compat.counters(first))
+    assert (compat.place_in_data(second), second.global_step) == ((2, 6, 30), 30)
+    assert (second.max_epochs, second.min_steps) == (9, 40)
+
+
+def test_a_compiled_module_is_seen_through():
+    compiled = torch.compile(module := m.Classifier(), backend="eager")
+    assert compat.within_compiled(compiled) is module
+    assert not compat.is_compiled_code(module.training_step)
+    assert compat.is_compiled_code(compat.unwrapped(compiled).training_step)
+
+
+def test_the_hooks_of_tensors_modules_and_optimizers():
+    layer = nn.Linear(1, 1)
+    layer.weight.register_hook(abs)
+    layer.register_forward_hook(print)
+    assert compat.gradient_hooks(layer.weight) == [("register_hook", abs)]
+    attributes, hooks = compat.attributes_and_hooks(layer)
+    assert (attributes["in_features"], hooks) == (1, (print,))
+
+    class Unbuilt(torch.optim.SGD):
+        def step(self):
+            pass
+
+    assert not compat.runs_step_hooks(Unbuilt)
+    compat.blank_optimizer(Unbuilt, with_step_hooks=True)
+    assert compat.runs_step_hooks(Unbuilt)
+
+
+def test_transfer_hooks_and_the_mode_of_several_loaders():
+    module = m.Classifier()
+    module.on_before_batch_transfer = lambda batch, _: batch + 1
+    module.on_after_batch_transfer = lambda batch, _: batch * 3
+    assert compat.transferred(module, torch.ones(())) == 6
+    assert [compat.cycles_shorter(each) for each in ([[0]], CombinedLoader([[0]], "max_size"))] == [True, False]
+
+
+def test_a_checkpoint_can_refuse_to_load_and_a_trainer_can_leave_its_logger_alone(tmp_path):
+    arguments = compat.refusing({}, "the reason")
+    torch.save({"hyper_parameters": arguments, "pytorch-lightning_version": L.__version__}, tmp_path / "a.ckpt")
+    with pytest.raises(ValueError, match="the reason"):
+        m.Classifier.load_from_checkpoint(tmp_path / "a.ckpt")
+    logger = type("Private", (L.pytorch.loggers.logger.DummyLogger,), {"save_dir": property(pytest.fail)})()
+    compat.without_profiler(trainer := L.Trainer(**QUIET | {"logger": logger}))
+    assert trainer.validate(m.Classifier(), m.Points(), verbose=False)

@@ -1,4 +1,5 @@
 import io
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -37,3 +38,9 @@ def test_a_slice_travels_without_the_rest_of_its_tensor():
 def test_a_message_that_is_cut_short_is_noticed():
     with pytest.raises(EOFError):
         wire.receive(io.BytesIO(sent(torch.rand(100))[:-1]))
+
+
+def test_a_loaders_worker_gets_a_class_of_the_script_that_this_process_cannot_name():
+    rows = type("Rows", (), {"__module__": "__main__", "__len__": lambda self: 3})()
+    wire.let_multiprocessing_send_scripts()
+    assert len(ForkingPickler.loads(ForkingPickler.dumps(rows))) == 3

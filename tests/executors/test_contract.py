@@ -86,7 +86,7 @@ class MyData(Points):
     def train_dataloader(self):
         return DataLoader(Examples(*self.sets[0].tensors), 16, num_workers=1)
 
-method = {"name": "weight_ga", "population": 3, "elite": 1, "phi": 4}
+method = {"name": "weight_ga", "population": 3, "elite": 1, "phi": 4, "inherit": "line"}
 settings = {"method": method, "tracking": False, "executor": {"workers": 2}}
 run = lightning_ga.evolve(lambda: Mine(0.1), MyData(), stop={"generations": 2}, **settings)
 serial = lightning_ga.evolve(Mine(0.1), MyData(), stop={"generations": 1}, **settings | {"executor": "serial"})
