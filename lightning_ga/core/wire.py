@@ -14,15 +14,16 @@ import cloudpickle
 from lightning_ga.core.signatures import settle_annotations
 
 Parts = Sequence[Any]
-"""A pickle, and then the memory of each tensor in it."""
+"""A pickle, and then the memory of each large tensor in it."""
 
+_WORTH_A_PART = 2**12
 _ALIGNMENT = 64  # As torch's own, on which the rounding of a matrix product may depend.
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """cloudpickle's, with tensors as their raw memory. torch's way is slower, and stores all that a slice is of."""
 
-    def __init__(self, file: IO[bytes], buffer_callback: Callable[[Any], None] | None = None) -> None:
+    def __init__(self, file: IO[bytes], buffer_callback: Callable[[Any], Any] | None = None) -> None:
         super().__init__(file, 5, buffer_callback=buffer_callback)
 
     def reducer_override(self, value: Any) -> Any:
@@ -68,7 +69,13 @@ def let_multiprocessing_send_scripts() -> None:
 def dumps(value: Any) -> Parts:
     """`value` for `send`. The parts share their memory with its tensors."""
     buffers: list[pickle.PickleBuffer] = []
-    Pickler(file := io.BytesIO(), buffers.append).dump(value)
+
+    def is_copied(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes >= _WORTH_A_PART:
+            buffers.append(buffer)
+        return buffer.raw().nbytes < _WORTH_A_PART
+
+    Pickler(file := io.BytesIO(), is_copied).dump(value)
     return [file.getbuffer(), *(each.raw() for each in buffers)]
 
 

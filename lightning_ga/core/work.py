@@ -201,6 +201,8 @@ class Outcome:
     carry: Mapping[str, Any] = field(default_factory=dict)
     score: Score = Score()
     notices: tuple[str, ...] = ()
+    is_unchanged: bool = False
+    """Whether the weights are left out because they are the job's own."""
 
     @property
     def for_scoring(self) -> Mapping[str, Any]:
@@ -239,7 +241,7 @@ class Outcome:
             phi=job.phi,
             fitness=math.nan if score.fitness is None else score.fitness,
             cost=fitness.cost(score.fitness),
-            weights={} if diverged else self.weights,
+            weights={} if diverged else (job.weights or {}) if self.is_unchanged else self.weights,
             genes=job.genes,
             structure=job.structure,
             carry={} if diverged else self.carry,

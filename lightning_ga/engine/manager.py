@@ -173,8 +173,8 @@ class PopulationManager:
                 each.on_evaluate(self._generation, affordable)
             for outcome in self._executor.run(jobs, affordable, self._budget.time_left, self._report_steps):
                 place = places[outcome.id]
-                jobs[place] = replace(jobs[place], weights=None, carry={})
                 self._accept(by_id[outcome.id], jobs[place], outcome)
+                jobs[place] = replace(jobs[place], weights=None, carry={})
                 return_to_system(outcome.weights)
         if any(id not in state.finished for id in by_id):
             raise _BudgetSpent(self._budget.spent_limit)

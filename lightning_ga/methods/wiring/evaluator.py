@@ -59,7 +59,7 @@ class GraphEvaluator:
         fittest, _ = min(scored, key=lambda each: self._fitness.cost(each[1].fitness))
         checkpoints = {fittest.id: self._checkpoint(fittest.structure, fittest.weights or {})}
         return {
-            job.id: Outcome(job.id, job.weights or {}, checkpoints.get(job.id, {}), 0, 0.0, score=score)
+            job.id: Outcome(job.id, {}, checkpoints.get(job.id, {}), 0, 0.0, score=score, is_unchanged=True)
             for job, score in sorted(scored, key=lambda each: each[0] is not fittest)
         }
 

@@ -24,6 +24,7 @@ LAST = {"generations": None, "steps": 10_000}
 
 
 def run_of(model, data=p.Data, method=None, **settings):
+    p.TRACE.clear()
     return evolve(model, data, method=BRIEF | (method or {}), **settings)
 
 
