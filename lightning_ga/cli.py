@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs, so that --help is instant."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -23,6 +25,9 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         sys.path.insert(0, str(Path.cwd()))  # For class paths into the user's own files.
         os.environ.update(short_spin())
+        # Searching the libraries' objects for garbage would add a fifth to their import, and a second to the exit.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         try:
             return super().invoke(ctx)
         except (InputError, RunError) as error:

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -7,6 +8,7 @@ from lightning_ga.core.process import reusing_processes
 from lightning_ga.tracking.store import PRIVATE_ENVIRONMENT
 from tests.support import ROOT
 
+gc.set_threshold(100_000)  # As in the command.
 os.environ.update(PRIVATE_ENVIRONMENT)
 pytest.register_assert_rewrite("tests.executors.contract", "tests.tracking.stores")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

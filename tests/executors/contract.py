@@ -39,11 +39,11 @@ def check(executor, exact):
     module = Fragile.load_from_checkpoint(run.best_checkpoint, map_location="cpu")
     assert module.loss(m.examples(70, 1)).item() == pytest.approx(run.result["best"]["fitness"], rel=1e-5)
 
-    # Cut within a generation, then finished by another number of workers.
+    # Cut within a generation by another number of workers, then finished here unless that rounds otherwise.
     budget = int(table[table.generation == 0].steps.sum()) + 1
-    cut = experiment(executor, "parts", stop={"generations": 4, "steps": budget}).result
+    cut = experiment(executor | {"workers": 1}, "parts", stop={"generations": 4, "steps": budget}).result
     assert (cut["stop_reason"], cut["individuals"]) == ("steps", 7)
-    lightning_ga.resume("parts", stop={"steps": None}, executor={"workers": 1}, progress=False)
+    lightning_ga.resume("parts", stop={"steps": None}, executor={"name": "serial"} if exact else {}, progress=False)
     assert results("parts") == results("whole")
 
     check_genes(executor, exact)

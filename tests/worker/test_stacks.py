@@ -1,5 +1,6 @@
 """A stack gives each individual what it would have got alone. Workers are driven directly, to see every weight."""
 
+import gc
 import types
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -15,6 +16,7 @@ from lightning_ga import InputError
 from lightning_ga.config.schema import Config
 from lightning_ga.core.work import Job, Score
 from lightning_ga.worker.stacking import gradients
+from lightning_ga.worker.stepping.effects import run_watched
 from lightning_ga.worker.worker import Worker
 from tests import modules as m
 from tests.support import evaluated, small
@@ -295,3 +297,15 @@ def test_what_cannot_be_stacked_is_refused_with_the_reason_and_auto_goes_one_by_
 def test_auto_stacks_only_what_is_verified_and_faster(model, stacked):
     with worker_for(model, executor="auto") as (_, info):
         assert bool(info.stacking) == stacked
+
+
+def test_what_the_garbage_collector_runs_is_no_part_of_a_step():
+    collections, thresholds = [], gc.get_threshold()
+    gc.callbacks.append(lambda *_: collections.append(1))
+    gc.set_threshold(1)
+    try:
+        _, is_pure = run_watched(nn.Identity(), lambda: [[] for _ in range(9999)], ())
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
+    assert (is_pure, bool(collections)) == (True, True)

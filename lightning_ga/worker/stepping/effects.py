@@ -1,6 +1,7 @@
 """Notices what a step does besides tensor arithmetic. A replay of its tensor operations would leave that out."""
 
 import functools
+import gc
 import inspect
 import io
 import pickle
@@ -46,11 +47,15 @@ def run_watched[T](module: nn.Module, step: Callable[[], T], changing: Collectio
             unchanged.append(_same(on_entry.pop(frame), frozen(_outer_variables(frame))))
 
     before, profiler = frozen(_state(module)), sys.getprofile()
+    collects = gc.isenabled()
+    gc.disable()  # A collection may run any library's code, which is no part of the step.
     sys.setprofile(watch)
     try:
         result = step()
     finally:
         sys.setprofile(profiler)
+        if collects:
+            gc.enable()
     return result, all(unchanged) and _same(before, frozen(_state(module)))
 
 
