@@ -16,7 +16,7 @@ from lightning_ga.worker.data.loaders import Data
 from lightning_ga.worker.factory import ModuleFactory, do_nothing, inherit
 from lightning_ga.worker.isolation import isolated
 from lightning_ga.worker.lines.attributes import set_attributes
-from lightning_ga.worker.lines.plain_state import changed_places
+from lightning_ga.worker.lines.differences import changed_places
 from lightning_ga.worker.scoring.scorer import as_it_is
 
 if TYPE_CHECKING:

@@ -41,7 +41,7 @@ def uninterrupted(tmp_path_factory):
     return results(evolve(**EXPERIMENT, out=tmp_path_factory.mktemp("whole")).folder)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LIGHTNING_GA_KILLS", "2"))))
+@pytest.mark.parametrize("seed", range(1, 1 + int(os.environ.get("LIGHTNING_GA_KILLS", "2"))))
 def test_a_driver_killed_at_a_random_moment_resumes_to_the_same_run(seed, uninterrupted):
     rng = random.Random(seed)
     after = rng.randrange(-1, GENERATIONS)

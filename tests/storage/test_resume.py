@@ -177,6 +177,17 @@ def test_a_run_of_format_1_opens_whole_and_resumes():
     assert new.result["best"]["fitness"] < best["fitness"]
 
 
+def test_the_lines_of_a_run_of_format_3_go_on_to_their_end(capsys):
+    """The fixture's lines have made 60 of their 123 steps, with Adam and a schedule. It is never regenerated."""
+    shutil.copytree(ROOT / "tests/fixtures/format-3", "run")
+    old = lightning_ga.load("run")
+    x, y = lightning_ga.zoo.Digits().read()[1]
+    assert int((old.best_module(x).argmax(1) != y).sum()) / len(y) == old.result["best"]["test_error"]
+    new = resume(stop={"generations": 9})
+    assert (new.result["stop_reason"], new.individuals.groupby("generation").steps.max().sum()) == ("finished", 123)
+    assert "trained again" not in capsys.readouterr().err
+
+
 def test_a_comparison_of_format_2_opens_whole_and_its_runs_resume():
     """The fixture holds a run of the default method and one of NEAT. It is never regenerated."""
     shutil.copytree(ROOT / "tests/fixtures/format-2", "old")

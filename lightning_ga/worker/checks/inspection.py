@@ -2,43 +2,37 @@
 
 import copy
 import math
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.utilities import move_data_to_device
+from lightning.pytorch import LightningModule
 
 from lightning_ga.core.batches import length, loss_of
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.layers import Layer
 from lightning_ga.core.memory import size_in_bytes
 from lightning_ga.core.records import Weights, genes_of
-from lightning_ga.core.seeds import derive
 from lightning_ga.core.signatures import signature
 from lightning_ga.core.work import MethodRequirements, ModelInfo, WorkerConfig
 from lightning_ga.worker.checks.discovery import discover
-from lightning_ga.worker.checks.own_error import agrees_with_forward, prepared
+from lightning_ga.worker.checks.own_error import is_own_error
 from lightning_ga.worker.checks.scoring import first_logged, is_classifier, try_scoring, try_test_data
 from lightning_ga.worker.checks.symmetry import with_symmetries
-from lightning_ga.worker.checks.tracing import trace_feeders, trace_sizes
+from lightning_ga.worker.checks.trial import LENGTHS, Seen, watch_steps
 from lightning_ga.worker.copying import HostTensors
 from lightning_ga.worker.data.loaders import Data, leaves
 from lightning_ga.worker.data.scoring_sets import examples_in
 from lightning_ga.worker.export import NotPlain, plain
 from lightning_ga.worker.factory import ModuleFactory, do_nothing, override
 from lightning_ga.worker.lines.attributes import described
-from lightning_ga.worker.lines.plain_state import KEPT, Description, changes
-from lightning_ga.worker.scoring.classification import LossWatch
+from lightning_ga.worker.lines.differences import changes
+from lightning_ga.worker.lines.plain_state import KEPT
 from lightning_ga.worker.scoring.scorer import Scorer
 from lightning_ga.worker.training.fine_tune import FineTuner, weights_of
 from lightning_ga.worker.training.validation import asks_trainer_for, needs_validation
 
-_TRIAL_STEPS = 2
-_LENGTHS = ("max_steps", "max_epochs", "estimated_stepping_batches")
 # Errors are counted in batches as large as keep the largest activation within this size.
 _SCORING_BYTES, _WIDEST = 24 * 2**20, 64
 _LARGER_ON_A_GPU = 8
@@ -56,53 +50,7 @@ def inspect_model(factory: ModuleFactory, data: Data, tuner: FineTuner, weights:
     return found
 
 
-@dataclass
-class _Seen:
-    """What the trial steps showed."""
-
-    module: LightningModule = field(init=False)
-    batch: Any = None
-    batches_per_epoch: int = 0
-    feeders: Mapping[str, str | None] = field(default_factory=dict)
-    sizes: Sequence[int] = ()
-    intervals: Sequence[str] = ()
-    """Those of the learning-rate schedulers."""
-    reads: list[str] = field(default_factory=list)
-    attributes: Description = None
-    """The module's, before the first step."""
-    losses: LossWatch = field(default_factory=LossWatch)
-
-
-def _watch_steps(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights) -> _Seen:
-    config, seed = factory.config, derive(factory.config.seed, "survey")
-    feeds = data.training_feeds(seed, 0, _TRIAL_STEPS * config.trainer.accumulate_grad_batches)
-    seen = _Seen(batches_per_epoch=min(map(len, leaves(feeds))))
-    with ExitStack() as stack:
-
-        def watch(trainer: Trainer, module: LightningModule) -> None:
-            seen.feeders = stack.enter_context(trace_feeders(module))
-            seen.sizes = stack.enter_context(trace_sizes(module))
-            seen.intervals = [each.interval for each in trainer.lr_scheduler_configs]
-            stack.enter_context(seen.losses)
-
-        def keep(trainer: Trainer, module: LightningModule, batch: Any, index: int) -> None:
-            if seen.batch is None:
-                seen.batch = copy.deepcopy(move_data_to_device(batch, "cpu"))
-                seen.attributes = described(module, (), HostTensors())
-
-        hook = factory.pl.callbacks.LambdaCallback(
-            setup=lambda trainer, *_, **__: _note_reads(trainer, seen.reads),
-            on_train_start=watch,
-            on_train_batch_start=keep,
-        )
-        fit = tuner.fit(weights, _TRIAL_STEPS, seed, feeds, hooks=[hook])
-    if not fit.steps:
-        raise InputError("model: Trainer.fit took no step. Is the training loader empty?")
-    seen.module = fit.module.cpu()
-    return seen
-
-
-def _schedule_notices(seen: _Seen, needs: MethodRequirements) -> Iterator[str]:
+def _schedule_notices(seen: Seen, needs: MethodRequirements) -> Iterator[str]:
     if seen.intervals and needs.replaces_schedule:
         yield "This method sets the learning rate itself. It follows the module's schedule only while that rises."
     if "epoch" in seen.intervals and not (needs.lines or needs.replaces_schedule):
@@ -112,7 +60,7 @@ def _schedule_notices(seen: _Seen, needs: MethodRequirements) -> Iterator[str]:
         )
 
 
-def _why_no_summary(factory: ModuleFactory, data: Data, seen: _Seen) -> str | None:
+def _why_no_summary(factory: ModuleFactory, data: Data, seen: Seen) -> str | None:
     if changes(described(seen.module, (), HostTensors()), seen.attributes) is not KEPT:
         return "its steps change more than its state dict"
     if needs_validation(factory, seen.module.trainer, ()) and data.validation is not None:
@@ -128,27 +76,11 @@ def _training_steps(config: WorkerConfig, data: Data) -> int | None:
     return min(filter(None, (by_epochs, settings.max_steps)), default=None)
 
 
-def _is_own_error(factory: ModuleFactory, seen: _Seen, scorer: Scorer) -> bool:
-    """Whether the built-in error is known to be the module's own, or is asked for and not known to be another."""
-    module, fitness, first = seen.module, factory.config.fitness, scorer.passes[0]
-    batches = {"training_step": seen.batch}
-    if first.split == "val" and len(leaves(first.sets)) == 1:
-        batch = next(iter(leaves(first.sets)[0].sample(1)))
-        batches = {"validation_step": prepared(module, batch)} | batches
-    agrees = getattr(module, "classifies", None) or agrees_with_forward(factory, module, batches)
-    if agrees is False and fitness.is_error:
-        raise InputError(
-            "fitness.metric: the built-in error would not be the module's own, because its steps do not classify by "
-            "`forward` of a batch's inputs. Move their preprocessing into `forward`, or log an error yourself."
-        )
-    return bool(agrees) or fitness.is_error
-
-
 def _try(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights) -> ModelInfo:
-    config, seen = factory.config, _watch_steps(factory, data, tuner, weights)
+    config, seen = factory.config, watch_steps(factory, data, tuner, weights)
     module, why_no_summary = seen.module, _why_no_summary(factory, data, seen)
     owners = (module, *module.trainer.callbacks) if config.needs.lines else ()  # type: ignore[attr-defined]
-    reads_phi = bool(seen.reads) or any(asks_trainer_for(each, _LENGTHS) for each in owners)
+    reads_phi = bool(seen.reads) or any(asks_trainer_for(each, LENGTHS) for each in owners)
     optimised = [
         each for optimizer in module.trainer.optimizers for group in optimizer.param_groups for each in group["params"]
     ]
@@ -195,7 +127,7 @@ def _try(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights)
         layers = _symmetries(module, layers, seen.batch)
         if not any(each.symmetry for each in layers):
             notices.append("No layer's units can be reordered without changing the network, so none are aligned.")
-    classifier = classifier and _is_own_error(factory, seen, counting)
+    classifier = classifier and is_own_error(factory, seen, counting)
     scorer = scorer_for(classifier, logs_fitness)
     higher_is_better = try_scoring(scorer, config.fitness.metric, weights)
     examples = sum(each.examples() for each in leaves(scorer.passes[0].sets))
@@ -221,23 +153,6 @@ def _try(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights)
         scores_test="test" in data.loaders,
         higher_is_better=higher_is_better,
     )
-
-
-def _note_reads(trainer: Trainer, reads: list[str]) -> None:
-    """Notice the user's code asking how long training is, as a schedule does that depends on φ."""
-
-    def noting(name: str) -> property:
-        def read(self: Trainer) -> Any:
-            caller = sys._getframe(1).f_globals["__name__"]
-            is_lightning = caller.startswith(("lightning.", "pytorch_lightning.")) and ".callbacks." not in caller
-            if not (is_lightning or caller.startswith(("lightning_ga.worker.", "lightning_ga.compat"))):
-                reads.append(name)
-            return getattr(base, name).fget(self)
-
-        return property(read)
-
-    base = type(trainer)
-    trainer.__class__ = type(base.__name__, (base,), {name: noting(name) for name in _LENGTHS})
 
 
 def _symmetries(module: LightningModule, layers: tuple[Layer, ...], batch: Any) -> tuple[Layer, ...]:

@@ -13,13 +13,33 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from lightning_ga import compat
+from lightning_ga.core.errors import InputError
+from lightning_ga.worker.checks.trial import Seen
+from lightning_ga.worker.data.loaders import leaves
 from lightning_ga.worker.factory import ModuleFactory, do_nothing, override
 from lightning_ga.worker.isolation import seed_all
 from lightning_ga.worker.scoring.classification import LossWatch, predict
+from lightning_ga.worker.scoring.scorer import Scorer
 from lightning_ga.worker.stepping.guard import with_index
 
 
-def agrees_with_forward(factory: ModuleFactory, module: LightningModule, batches: dict[str, Any]) -> bool | None:
+def is_own_error(factory: ModuleFactory, seen: Seen, scorer: Scorer) -> bool:
+    """Whether the built-in error is known to be the module's own, or is asked for and not known to be another."""
+    module, fitness, first = seen.module, factory.config.fitness, scorer.passes[0]
+    batches = {"training_step": seen.batch}
+    if first.split == "val" and len(leaves(first.sets)) == 1:
+        batch = next(iter(leaves(first.sets)[0].sample(1)))
+        batches = {"validation_step": _prepared(module, batch)} | batches
+    agrees = getattr(module, "classifies", None) or _agrees_with_forward(factory, module, batches)
+    if agrees is False and fitness.is_error:
+        raise InputError(
+            "fitness.metric: the built-in error would not be the module's own, because its steps do not classify by "
+            "`forward` of a batch's inputs. Move their preprocessing into `forward`, or log an error yourself."
+        )
+    return bool(agrees) or fitness.is_error
+
+
+def _agrees_with_forward(factory: ModuleFactory, module: LightningModule, batches: dict[str, Any]) -> bool | None:
     """None if no step shows it. `batches` has one for each step, by its name. The module is of no use afterwards."""
     override(module.eval(), log=do_nothing)
     for name, batch in batches.items():
@@ -36,7 +56,7 @@ def agrees_with_forward(factory: ModuleFactory, module: LightningModule, batches
     return None
 
 
-def prepared(module: LightningModule, batch: Any) -> Any:
+def _prepared(module: LightningModule, batch: Any) -> Any:
     """A loader's batch as a step gets it from the module's Trainer, on the CPU."""
     trainer = module.trainer
     with suppress(Exception):

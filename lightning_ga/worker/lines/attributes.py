@@ -9,7 +9,8 @@ from torchmetrics import Metric, MetricCollection
 from lightning_ga.compat import TRAINER_ATTRIBUTE
 from lightning_ga.worker.copying import HostTensors
 from lightning_ga.worker.factory import ModuleFactory
-from lightning_ga.worker.lines.plain_state import KEPT, Description, changes, describe, impose
+from lightning_ga.worker.lines.differences import changes
+from lightning_ga.worker.lines.plain_state import KEPT, Description, describe, impose
 
 
 def changed_attributes(

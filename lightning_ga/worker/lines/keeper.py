@@ -27,8 +27,9 @@ from lightning_ga.worker.data.loaders import Data
 from lightning_ga.worker.factory import ModuleFactory, do_nothing, inherit
 from lightning_ga.worker.isolation import seed_all
 from lightning_ga.worker.lines import summary
+from lightning_ga.worker.lines.differences import rebased
 from lightning_ga.worker.lines.line import Course, Line, random_state, set_random_state
-from lightning_ga.worker.lines.plain_state import Description, rebased
+from lightning_ga.worker.lines.plain_state import Description
 from lightning_ga.worker.training.fine_tune import FineTuner, Length
 
 _MOST_RETRAINED = 4

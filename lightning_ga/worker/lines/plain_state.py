@@ -34,7 +34,7 @@ from lightning_ga.worker.copying import HostTensors
 
 Description = Any
 
-_SCALARS = {type(None), bool, int, float, str, bytes, torch.dtype}
+SCALARS = {type(None), bool, int, float, str, bytes, torch.dtype}
 _BUILDABLE = {kind.__name__: kind for kind in (list, tuple, deque, set, dict, OrderedDict, Counter, torch.Size)}
 # A worker's own data, and what belongs to its process.
 _UNREAD = (
@@ -63,7 +63,7 @@ def describe(
     alive = []  # Or a later object could get the id of an earlier one.
 
     def node(each: Any, path: str) -> Description:
-        if (kind := type(each)) in _SCALARS:
+        if (kind := type(each)) in SCALARS:
             return each
         if id(each) in ignored or _is_unread(each):
             return KEPT
@@ -90,7 +90,7 @@ def describe(
                 kind.__name__,
                 [(node(a, f"{path}[{n}]"), node(b, _within(path, a, n))) for n, (a, b) in pairs],
             )
-        if isinstance(each, list | tuple | deque) or (kind is set and set(map(type, each)) <= _SCALARS):
+        if isinstance(each, list | tuple | deque) or (kind is set and set(map(type, each)) <= SCALARS):
             items = sorted(each, key=repr) if kind is set else each
             return "list", kind.__name__, [node(item, f"{path}.{n}") for n, item in enumerate(items)]
         if (parts := _parts(each)) is not None:
@@ -111,73 +111,6 @@ def impose(
     with torch.no_grad():
         imposer.value(description, value, "")
     return imposer.misfits
-
-
-def changes(after: Description, before: Description) -> Description:
-    """`after`, with `KEPT` for all that is as in `before`."""
-    if _equal(after, before):
-        return KEPT
-    if not _are_alike(after, before):
-        return after
-    kind, name, content = after
-    if kind == "object":
-        parts = {key: changes(each, before[2].get(key, _MISSING)) for key, each in content.items()}
-        parts = {key: each for key, each in parts.items() if each is not KEPT}
-        return (kind, name, parts) if parts else KEPT
-    if kind == "dict":
-        pairs = [(key, changes(a, b)) for (key, a), (_, b) in zip(content, before[2], strict=True)]
-        return KEPT if all(each is KEPT for _, each in pairs) else (kind, name, pairs)
-    return after
-
-
-def rebased(state: Description, old: Description, new: Description, name: Any = None) -> Description:
-    """`state`, of a training that began as `old`, as it would be had that begun as `new`."""
-    if _equal(old, new):
-        return state
-    if all(_is_node(each, "object") for each in (state, old, new)):
-        # Another optimizer starts afresh, but at the same place in the schedule.
-        is_same = old[1] == new[1]
-        keys = {**new[2], **state[2]} if is_same else new[2]
-        parts = _rebased_parts(keys, state[2], old[2], new[2], only=() if is_same else ["param_groups"])
-        return "object", state[1] if is_same else new[1], parts
-    if all(_is_node(each, "dict") and {type(key) for key, _ in each[2]} <= _SCALARS for each in (state, old, new)):
-        own, before, after = (dict(each[2]) for each in (state, old, new))
-        return *new[:2], list(_rebased_parts({**after, **own}, own, before, after).items())
-    if _is_node(state, "list") and _is_node(old, "list") and _are_alike(old, new):
-        shared = [rebased(*each, name) for each in zip(state[2], old[2], new[2], strict=False)]
-        added = state[2][len(shared) :]
-        if name == "param_groups":  # Those that training has added change as the first does.
-            added = [rebased(each, old[2][0], new[2][0]) for each in added]
-        return *state[:2], shared + added
-    if name in ("lr", "_last_lr") and all(type(each) is float for each in (state, old, new)) and old:
-        return new if state == old else state * new / old  # The schedule keeps what it has made of the rate.
-    return new
-
-
-def _rebased_parts(keys: Any, state: Any, old: Any, new: Any, only: Collection[str] = ()) -> dict[Any, Description]:
-    parts = {}
-    for key in keys:
-        if key in state and key in old and key in new and (not only or key in only):
-            parts[key] = rebased(state[key], old[key], new[key], key)
-        elif key in new and (only or key not in old):
-            parts[key] = new[key]
-        elif key not in old:  # Training has added it.
-            parts[key] = state[key]
-    return parts
-
-
-def changed_places(description: Description, path: str = "") -> Iterator[str]:
-    """The dotted names of the attributes in what `changes` returned."""
-    if _is_node(description, "object"):
-        for name, each in description[2].items():
-            yield from changed_places(
-                each, path if name.startswith("_") and _is_node(each, "dict") else f"{path}.{name}"
-            )
-    elif _is_node(description, "dict") and all(type(key) is str for key, _ in description[2]):
-        for key, each in description[2]:
-            yield from changed_places(each, f"{path}.{key}")
-    elif not (_is_node(description, "kept") or _is_node(description, "weight")):
-        yield path.removeprefix(".")
 
 
 class _Imposer:
@@ -210,7 +143,7 @@ class _Imposer:
     def _tensor(self, name: str, content: Any, live: Any, path: str) -> Any:
         saved, *flags = content
         on = live.device if isinstance(live, Tensor) else self._device if saved.dim() else saved.device
-        if not (isinstance(live, Tensor) and _equal(saved, live.detach().cpu())):
+        if not (isinstance(live, Tensor) and are_equal(saved, live.detach().cpu())):
             if isinstance(live, nn.Parameter):
                 live.data = (
                     torch.empty_like(live).copy_(saved) if live.shape == saved.shape else saved.to(on, copy=True)
@@ -292,7 +225,7 @@ class _Imposer:
 
 
 def _within(path: str, key: Any, number: int) -> str:
-    return f"{path}.{key}" if type(key) in _SCALARS and not _is_address(key) else f"{path}.{number}"
+    return f"{path}.{key}" if type(key) in SCALARS and not _is_address(key) else f"{path}.{number}"
 
 
 def _is_address(key: Any) -> bool:
@@ -344,26 +277,14 @@ def _fingerprint(value: Any) -> str | None:
     return None if isinstance(value, types.GeneratorType) else ""
 
 
-def _is_node(description: Description, kind: str) -> bool:
-    return isinstance(description, tuple) and description[0] == kind
-
-
-def _are_alike(a: Description, b: Description) -> bool:
-    """Whether two descriptions are of one type, and have the same keys or length."""
-    if not (isinstance(a, tuple) and isinstance(b, tuple) and a[:2] == b[:2]):
-        return False
-    if a[0] == "dict":
-        return _equal([key for key, _ in a[2]], [key for key, _ in b[2]])
-    return a[0] != "list" or len(a[2]) == len(b[2])
-
-
-def _equal(a: Any, b: Any) -> bool:
+def are_equal(a: Any, b: Any) -> bool:
+    """Whether two descriptions, or tensors, are the same."""
     if type(a) is not type(b):
         return False
     if isinstance(a, Tensor):
         return (a.dtype, a.layout) == (b.dtype, b.layout) and torch.equal(a.to_dense(), b.to_dense())
     if isinstance(a, dict):
-        return a.keys() == b.keys() and all(_equal(each, b[key]) for key, each in a.items())
+        return a.keys() == b.keys() and all(are_equal(each, b[key]) for key, each in a.items())
     if isinstance(a, list | tuple):
-        return len(a) == len(b) and all(_equal(*each) for each in zip(a, b, strict=True))
+        return len(a) == len(b) and all(are_equal(*each) for each in zip(a, b, strict=True))
     return bool(a == b)
