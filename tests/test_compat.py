@@ -1,4 +1,4 @@
-"""Each private name of torch and Lightning still does what compat.py takes it for."""
+"""Each private name of torch and Lightning still does what `compat` takes it for."""
 
 import importlib.metadata
 
@@ -14,6 +14,7 @@ from torch.optim import lr_scheduler
 from torch.utils.data import DataLoader
 
 from lightning_ga import compat
+from lightning_ga.compat import fit_loop
 from tests import modules as m
 from tests.support import is_gone
 
@@ -134,28 +135,28 @@ def test_a_trainer_searches_for_plugins_once(monkeypatch):
 
 
 def begun(module, **arguments):
-    compat.begin_fit(trainer := L.Trainer(**QUIET | arguments), module, data := m.Points())
+    fit_loop.begin_fit(trainer := L.Trainer(**QUIET | arguments), module, data := m.Points())
     return trainer, data
 
 
 def test_a_fit_pauses_goes_on_with_other_loaders_and_ends():
     trainer, data = begun(m.Classifier(), max_epochs=2)
-    assert not compat.advance_fit(trainer, lambda: trainer.global_step == 15)
-    assert (compat.is_within_epoch(trainer), compat.place_in_data(trainer)) == (True, (1, 3, 15))
-    compat.detach_data(trainer)
+    assert not fit_loop.advance_fit(trainer, lambda: trainer.global_step == 15)
+    assert (fit_loop.is_within_epoch(trainer), fit_loop.place_in_data(trainer)) == (True, (1, 3, 15))
+    fit_loop.detach_data(trainer)
     assert trainer.train_dataloader is None
-    compat.attach_data(trainer, data, 1)
+    fit_loop.attach_data(trainer, data, 1)
     assert compat.whole_checkpoint(trainer)["global_step"] == 15
-    assert compat.advance_fit(trainer, lambda: False)
+    assert fit_loop.advance_fit(trainer, lambda: False)
     assert (trainer.global_step, trainer.current_epoch) == (24, 2)
 
 
 def test_counters_can_be_set_and_handed_to_another_trainer():
     (first, _), (second, _) = begun(m.Classifier(), max_epochs=9), begun(m.Classifier(), max_epochs=5)
-    compat.set_progress(first, 2, 30, 6, 30)
-    compat.hold_on_until(first, 40)
-    compat.set_counters(second, compat.counters(first))
-    assert (compat.place_in_data(second), second.global_step) == ((2, 6, 30), 30)
+    fit_loop.set_progress(first, 2, 30, 6, 30)
+    fit_loop.hold_on_until(first, 40)
+    fit_loop.set_counters(second, fit_loop.counters(first))
+    assert (fit_loop.place_in_data(second), second.global_step) == ((2, 6, 30), 30)
     assert (second.max_epochs, second.min_steps) == (9, 40)
 
 

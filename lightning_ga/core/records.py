@@ -37,6 +37,11 @@ def without_line(carry: Mapping[str, Any]) -> dict[str, Any]:
     return {key: each for key, each in carry.items() if key not in ("line", "weights")}
 
 
+def shapes_of(weights: Weights) -> dict[str, list[int]]:
+    """Each entry's shape. One that is no tensor has none."""
+    return {key: list(getattr(each, "shape", ())) for key, each in weights.items()}
+
+
 def as_genes(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Arguments of the model, named as genes are."""
     return {f"model.{name}": value for name, value in arguments.items()}

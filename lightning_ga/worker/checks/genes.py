@@ -1,12 +1,11 @@
 """Tries the extremes of every gene for two steps, so that a mistake shows before any real work is spent."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 
 from lightning_ga.core.errors import InputError
-from lightning_ga.core.records import Tuning, Weights
+from lightning_ga.core.records import Tuning, Weights, shapes_of
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.work import Job
 from lightning_ga.worker import one_by_one
@@ -27,7 +26,7 @@ def try_genes(worker: Worker, weights: Weights) -> list[str]:
         for value in values:
             try:
                 with worker.varied({name: value}) as varied:
-                    if name.startswith("model.") and _shapes(worker.initializer.fresh(0)) != _shapes(weights):
+                    if name.startswith("model.") and shapes_of(worker.initializer.fresh(0)) != shapes_of(weights):
                         raise InputError(f"{value!r} changes the shapes of the weights, so they cannot be inherited.")
                     job = Job(0, derive(config.seed, "genes"), _STEPS, weights, 0, {name: value}, tuning)
                     results.append(one_by_one.train(varied, job).weights)
@@ -37,10 +36,6 @@ def try_genes(worker: Worker, weights: Weights) -> list[str]:
         if len(set(map(repr, values))) > 1 and all(_same(results[0], each) for each in results[1:]):
             notices.append(f"The gene {name} made no difference in two trial steps. Does training use it?")
     return notices
-
-
-def _shapes(weights: Weights) -> dict[str, Any]:
-    return {key: np.shape(each) for key, each in weights.items()}
 
 
 def _same(a: Weights, b: Weights) -> bool:

@@ -13,8 +13,7 @@ from lightning_ga.core.batches import length, loss_of
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.layers import Layer
 from lightning_ga.core.memory import size_in_bytes
-from lightning_ga.core.records import Weights, genes_of
-from lightning_ga.core.signatures import signature
+from lightning_ga.core.records import Weights, genes_of, shapes_of
 from lightning_ga.core.work import MethodRequirements, ModelInfo, WorkerConfig
 from lightning_ga.worker.checks.discovery import discover
 from lightning_ga.worker.checks.own_error import is_own_error
@@ -30,6 +29,7 @@ from lightning_ga.worker.lines.attributes import described
 from lightning_ga.worker.lines.differences import changes
 from lightning_ga.worker.lines.plain_state import KEPT
 from lightning_ga.worker.scoring.scorer import Scorer
+from lightning_ga.worker.stepping.guard import with_index
 from lightning_ga.worker.training.fine_tune import FineTuner, weights_of
 from lightning_ga.worker.training.validation import asks_trainer_for, needs_validation
 
@@ -122,7 +122,6 @@ def _try(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights)
     )
     may_classify = config.fitness.is_error or bool(seen.losses.scores) or getattr(module, "classifies", False)
     classifier = may_classify and is_classifier(counting := scorer_for(True), config.fitness, weights, data)
-    shapes = {key: list(getattr(value, "shape", ())) for key, value in weights.items()}
     if config.needs.symmetries:
         layers = _symmetries(module, layers, seen.batch)
         if not any(each.symmetry for each in layers):
@@ -139,7 +138,7 @@ def _try(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights)
         layout=factory.layout,
         eval_batch_multiplier=eval_batch_multiplier,
         passes=len(scorer.passes),
-        signature={"the model's tensors": shapes, "the number of batches": batches},
+        signature={"the model's tensors": shapes_of(weights), "the number of batches": batches},
         notices=(*data.notices, *notices),
         weight_bytes=size_in_bytes(weights),
         activation_bytes=activation_bytes,
@@ -160,10 +159,10 @@ def _symmetries(module: LightningModule, layers: tuple[Layer, ...], batch: Any) 
     if not module.automatic_optimization:
         return layers
     override(module, log=do_nothing)
-    index = [0] * (len(signature(module.training_step).parameters) > 1)
+    step = with_index(module.training_step)
 
     def loss() -> Any:
-        return loss_of(module.training_step(copy.deepcopy(batch), *index))
+        return loss_of(step(copy.deepcopy(batch), 0))
 
     with suppress(Exception):  # The step may need a Trainer that is running.
         return with_symmetries(module, layers, loss)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from lightning_ga.core.records import Weights
+from lightning_ga.core.records import Weights, shapes_of
 from lightning_ga.core.work import Job, Outcome
 from lightning_ga.worker.copying import HostTensors
 from lightning_ga.worker.export import to_checkpoint
@@ -30,8 +30,7 @@ def train_on(worker: Worker, job: Job, report: Callable[[int], None]) -> Outcome
     if watch.diverged:
         return Outcome(job.id, {}, {}, watch.steps, time.perf_counter() - started)
     to_host, weights = HostTensors(), weights_of(module)
-    shapes = {key: list(getattr(each, "shape", ())) for key, each in weights.items()}
-    is_reshaped = shapes != worker.info.signature["the model's tensors"]
+    is_reshaped = shapes_of(weights) != worker.info.signature["the model's tensors"]
     carry: dict[str, Any] = {
         "line": keeper.pause(line, data, to_host),
         "ended": line.ended,

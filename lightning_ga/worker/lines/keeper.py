@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torch.utils.hooks import RemovableHandle
 
-from lightning_ga import compat
+from lightning_ga.compat import fit_loop
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.records import Weights
 from lightning_ga.core.seeds import derive
@@ -79,7 +79,7 @@ class LineKeeper:
             course.draws = branched(course.draws, epoch, index, job.seed)
         line.course = replace(course, genes=dict(self._factory.model_genes), size=data.epoch_size)
         start = job.position * self._factory.config.trainer.accumulate_grad_batches if job.tuning.branches else batches
-        compat.attach_data(
+        fit_loop.attach_data(
             line.trainer, data.for_line(data.line_feeds(course.draws, line.place, start - batches)), stretch
         )
         if course.random and not job.tuning.branches:
@@ -91,7 +91,7 @@ class LineKeeper:
     def pause(self, line: Line, data: Data, to_host: HostTensors) -> dict[str, Any]:
         """The `line` entry of a carry. It has no weights, which travel by themselves."""
         line.course.random = random_state()
-        compat.detach_data(line.trainer)
+        fit_loop.detach_data(line.trainer)
         shared = self._shared(data, vars(line.module), line.trainer.datamodule)  # type: ignore[attr-defined]
         saved = {"course": line.course.as_plain(), "state": line.describe(self._ignored(line, shared), to_host)}
         weights = [each for each in line.module.state_dict().values() if isinstance(each, Tensor)]
@@ -153,8 +153,8 @@ class LineKeeper:
 
     def _trained(self, line: Line, job: Job, steps: int, data: Data) -> Line:
         """`line` at this step, with whatever weights."""
-        compat.attach_data(line.trainer, data.for_line(data.line_feeds([(0, 0, 0)], line.place, 0)), 1)
-        compat.hold_on_until(line.trainer, steps)
+        fit_loop.attach_data(line.trainer, data.for_line(data.line_feeds([(0, 0, 0)], line.place, 0)), 1)
+        fit_loop.hold_on_until(line.trainer, steps)
         tuning = replace(job.tuning, average=0, whole=False)
         line.train(replace(job, phi=steps - line.course.steps, tuning=tuning), float("inf"), None, do_nothing)
         return line

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
-from lightning_ga import compat
+from lightning_ga.compat import fit_loop
 from lightning_ga.core.records import Weights
 from lightning_ga.core.work import Job
 from lightning_ga.worker.copying import HostTensors
@@ -60,7 +60,7 @@ class Line:
 
     def place(self) -> tuple[int, int, int]:
         """The epoch, and the batches so far in that epoch and in all."""
-        return compat.place_in_data(self.trainer) if hasattr(self, "trainer") else (0, 0, 0)
+        return fit_loop.place_in_data(self.trainer) if hasattr(self, "trainer") else (0, 0, 0)
 
     def train(self, job: Job, limit: float, weights: Weights | None, report: Callable[[int], None]) -> StepWatch:
         """Make the job's steps, or those left until the `limit`. A founder gets `weights` after its starting hooks."""
@@ -87,7 +87,7 @@ class Line:
         inherit(self.module, weights)
         roots = self._roots()
         misfits = impose(state, roots, self.module.state_dict(keep_vars=True), self.module.device, is_as_old)
-        compat.set_counters(self.trainer, roots["counters"])
+        fit_loop.set_counters(self.trainer, roots["counters"])
         return misfits
 
     def _roots(self) -> dict[str, Any]:
@@ -98,7 +98,7 @@ class Line:
             "schedulers": trainer.lr_scheduler_configs,
             "callbacks": trainer.callbacks,  # type: ignore[attr-defined]
             "scaler": getattr(trainer.precision_plugin, "scaler", None),
-            "counters": compat.counters(trainer),
+            "counters": fit_loop.counters(trainer),
         }
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from lightning_ga import compat
+from lightning_ga.compat import fit_loop
 from lightning_ga.worker.export import plain_items
 from lightning_ga.worker.lines.line import Course, Line
 from lightning_ga.worker.training.optimizers import place_of, places, step_schedulers
@@ -43,7 +43,7 @@ def catch_up(line: Line, saved: Mapping[str, Any]) -> None:
         for place in itertools.islice(places(size, trainer.accumulate_grad_batches), steps):
             step_schedulers(line.module, trainer.lr_scheduler_configs, place.epoch, place.last, size)
         epoch, index = place_of(steps, size, trainer.accumulate_grad_batches)
-        compat.set_progress(trainer, epoch, steps, index, epoch * size + index)
+        fit_loop.set_progress(trainer, epoch, steps, index, epoch * size + index)
 
 
 def _kind(optimizer: Optimizer) -> list[Any]:

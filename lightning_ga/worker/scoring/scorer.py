@@ -10,7 +10,7 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 
-from lightning_ga import compat
+from lightning_ga.compat import fit_loop
 from lightning_ga.core.batches import length, loss_of
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.records import Weights
@@ -203,7 +203,7 @@ class Scorer:
             arguments = {"inference_mode": False} | arguments
         hook = self._factory.pl.callbacks.LambdaCallback(on_validation_start=start, on_test_start=start)
         trainer = self._factory.trainer([hook], max_epochs=most_epochs, max_steps=most_steps, **arguments)
-        compat.set_progress(trainer, epoch, step)
+        fit_loop.set_progress(trainer, epoch, step)
         # A schedule that plans for the length of training asks for that of its loader.
         train = map_loaders(lambda each: Feed(each, length(each), tuple), self._data.loaders["train"])
         datamodule = self._data.datamodule(train=train, **{"test" if is_test else "val": feeds})

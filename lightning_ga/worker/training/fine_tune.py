@@ -10,6 +10,7 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
 from lightning_ga import compat
+from lightning_ga.compat import fit_loop
 from lightning_ga.core.batches import length
 from lightning_ga.core.records import Weights
 from lightning_ga.core.seeds import derive
@@ -67,14 +68,13 @@ class FineTuner:
         which under a method with lines is only the start of a longer one.
         """
         factory, fit_seed = self._factory, None if weights is None else derive(seed, "fit")
-        module = factory.module(
-            weights, seed if weights is None else None, self._is_line(job), compiled=job is not None
-        )
+        as_line = job is None and factory.config.needs.lines
+        module = factory.module(weights, seed if weights is None else None, as_line, compiled=job is not None)
         if job and job.tuning.only:
             module.requires_grad_(False).eval().get_submodule(job.tuning.only).requires_grad_(True)
-        watch = StepWatch(job or Job(0, seed, phi, None, 0), weights, report, stops=not self._is_line(job))
+        watch = StepWatch(job or Job(0, seed, phi, None, 0), weights, report, stops=not as_line)
         hooks = [watch.callback(factory.pl), *hooks]
-        if self._is_line(job):
+        if as_line:
             trainer = self.begin(module, self.length(TRIAL_LENGTH, feeds), fit_seed, feeds, hooks)
             advance(trainer, self.limit(trainer, Length()), watch.is_done)
         else:
@@ -126,7 +126,7 @@ class FineTuner:
         trainer = factory.trainer([own, *hooks], factory.callbacks(as_line=True), **{"num_sanity_val_steps": 2} | given)
         if seed is not None:
             seed_all(seed)
-        compat.begin_fit(trainer, module, self._data.for_line(feeds))
+        fit_loop.begin_fit(trainer, module, self._data.for_line(feeds))
         trainer.callbacks.remove(own)  # type: ignore[attr-defined]
         if length.is_planned:
             _count_batches_if_manual(trainer)
@@ -156,18 +156,15 @@ class FineTuner:
         batches = min(length(each) or 1 for each in leaves(feeds))
         return math.ceil(phi / math.ceil(batches / self._factory.config.trainer.accumulate_grad_batches))
 
-    def _is_line(self, job: Job | None) -> bool:
-        return job is None and self._factory.config.needs.lines
-
 
 def advance(trainer: Trainer, limit: float, pauses: Callable[[], bool]) -> bool:
     """Go on with a begun training until it `pauses`. True if it has ended: by itself, or at the `limit`."""
-    if compat.advance_fit(trainer, lambda: steps_of(trainer) >= limit or pauses()):
+    if fit_loop.advance_fit(trainer, lambda: steps_of(trainer) >= limit or pauses()):
         return True
     if steps_of(trainer) < limit:
         return False
     compat.set_length(trainer, trainer.global_step, trainer.max_epochs)
-    return compat.advance_fit(trainer, pauses)
+    return fit_loop.advance_fit(trainer, pauses)
 
 
 def _count_batches_if_manual(trainer: Trainer) -> None:

@@ -13,7 +13,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
-from lightning_ga import compat
+from lightning_ga.compat import fit_loop
 from lightning_ga.core.records import Weights
 from lightning_ga.core.work import Job
 from lightning_ga.worker.factory import inherit
@@ -39,7 +39,9 @@ def throttled[T](report: Callable[[T], None]) -> Callable[[T], None]:
 
 def steps_of(trainer: Trainer) -> int:
     """The steps that a Trainer has made since its fit began."""
-    return trainer.global_step if trainer.lightning_module.automatic_optimization else compat.place_in_data(trainer)[2]
+    return (
+        trainer.global_step if trainer.lightning_module.automatic_optimization else fit_loop.place_in_data(trainer)[2]
+    )
 
 
 class StepWatch:
