@@ -145,9 +145,8 @@ def check(config: tuple[str, ...], overrides: tuple[str, ...]) -> None:
     info = api.check(config=config, overrides=overrides)
     click.echo("\n".join(_layer_table(info)) if info.layers else "The structure evolves, so no layer is fixed.")
     click.echo(f"Classification error: {'recorded' if info.classifier else 'does not apply'}")
-    click.echo(f"Trained in stacks: {'yes' if info.stacking else 'no'}")
     if info.replaying or info.why_not_replayed:
-        click.echo(f"Replayed on the GPU: {'yes' if info.replaying else f'no, because {info.why_not_replayed}'}")
+        click.echo(f"Replayed steps: {f'no, because {info.why_not_replayed}' if info.why_not_replayed else 'yes'}")
     click.echo("Two steps and the scoring ran. Ready to fit.")
 
 

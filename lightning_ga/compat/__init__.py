@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.fx.experimental.proxy_tensor import make_fx as make_fx
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 from torch.utils._pytree import tree_flatten as tree_flatten
 from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils._pytree import tree_map as tree_map
@@ -22,7 +22,9 @@ from torch.utils._pytree import tree_unflatten as tree_unflatten
 ConvBase = nn.modules.conv._ConvNd
 NormBase = nn.modules.batchnorm._NormBase
 """The base of the norms that may keep running statistics."""
-UNSAFE_VIEW = torch.ops.aten._unsafe_view.default
+below_autograd = torch._C._AutoDispatchBelowADInplaceOrView
+"""A context in which kernels are called with none of autograd's bookkeeping."""
+FOREACH_ADD = torch.ops.aten._foreach_add_
 TRAINER_ATTRIBUTE = "_trainer"
 """Where a LightningModule holds its Trainer. The public setter would pass a stand-in on to its submodules."""
 
@@ -31,6 +33,37 @@ foreach = SimpleNamespace(**{name: getattr(torch, f"_foreach_{name}") for name i
 """Operations on a list of tensors, each in one kernel."""
 
 _entry_points = functools.cache(importlib.metadata.entry_points)
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    """Equal for all views of one tensor, for as long as any of them lives."""
+    return int(torch._C._storage_address(tensor))
+
+
+def changes_arguments(op: Any) -> bool:
+    """Whether one of torch's kernels writes to a tensor that it is given."""
+    return bool(op._schema.is_mutable)
+
+
+def bare(op: Any) -> Any:
+    """One of torch's kernels without its wrapper in Python."""
+    return op._op
+
+
+def bindings(op: Any) -> list[Any]:
+    """The functions and methods in C that have the name of one of torch's kernels."""
+    owners = torch._C._VariableFunctions, torch._C._nn, torch._C.TensorBase
+    return [getattr(each, op._opname) for each in owners if hasattr(each, op._opname)]
+
+
+def without_onednn(kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a kernel that would otherwise go to oneDNN. torch's public switch takes longer than a small kernel."""
+    before = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        return kernel(*args, **kwargs)
+    finally:
+        torch._C._set_mkldnn_enabled(before)
 
 
 def free_cublas_workspaces() -> None:

@@ -85,7 +85,7 @@ class Config(BaseConfig):
             needs=MethodRequirements()
             if only_restoring
             else getattr(self.build_method(), "needs", MethodRequirements()),
-            evaluator=name if name in ("auto", "stacked", "replayed") else "one by one",
+            evaluator=name if name in ("auto", "replayed") else "one by one",
             torch_defaults=(torch.get_default_dtype(), torch.get_float32_matmul_precision()),
         )
 

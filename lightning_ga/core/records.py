@@ -10,7 +10,6 @@ Weights = Mapping[str, Any]
 Genes = Mapping[str, Any]
 """Values by names such as `optimizer.lr`, `model.dropout` and `data.augment`."""
 GENE_OWNERS = ("optimizer", "model", "data")
-RATE_GENES = ("optimizer.lr", "optimizer.lr_factor")
 GENES_KEY = "lightning_ga_genes"
 """Where a Lightning checkpoint has the model's arguments that its config lacks, named as genes are."""
 ATTRIBUTES_KEY = "lightning_ga_attributes"
@@ -76,6 +75,8 @@ class Tuning:
     """Whether a line goes on with batches and random numbers of this individual's own, as siblings need."""
     whole: bool = False
     """Whether a new line trains to its end, however many steps that takes."""
+    fitness_only: bool = False
+    """Whether the training and test errors, which are only for the record, are left out. The winner's never are."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "inherit", as_inheritance(self.inherit))

@@ -27,6 +27,7 @@ def _as_limit(value: Any) -> Any:
 Components = Annotated[tuple[Component, ...], BeforeValidator(as_list)]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 AnyCase = BeforeValidator(_lower_case)
+_OrStacked = BeforeValidator(lambda name: "replayed" if name == "stacked" else name)
 Auto = Annotated[Literal["auto"], AnyCase]
 
 _PLAINLY_MINIMISED = re.compile(
@@ -189,7 +190,7 @@ class TrainerArguments(BaseConfig):
 class ExecutorSettings(BaseConfig):
     """`executor`: where individuals train, and how many at once."""
 
-    name: Annotated[Literal["auto", "serial", "processes", "stacked", "replayed", "ray"], AnyCase] = "auto"
+    name: Annotated[Literal["auto", "serial", "processes", "replayed", "ray"], _OrStacked, AnyCase] = "auto"
     workers: Count | Auto = "auto"
     threads: Count | Auto = "auto"
     stack: Count | Auto = "auto"

@@ -3,12 +3,11 @@
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from lightning_ga.core.components import Component
 from lightning_ga.core.records import (
-    RATE_GENES,
     Candidate,
     Genes,
     Individual,
@@ -24,6 +23,8 @@ if TYPE_CHECKING:
     from lightning_ga.core.layers import Layer
 
 Layout = Literal["plain", "channels_last", "channels_last_within"]
+Way = Literal["graphs", "tapes", "python"]
+"""How a lane runs steps: as CUDA graphs, from tapes of the CPU's kernels, or by calling `training_step`."""
 Progress = Callable[[Mapping[int, int]], None]
 """Takes the steps so far of several jobs, by their ids."""
 
@@ -60,8 +61,8 @@ class WorkerConfig:
     threads: int
     cache_bytes: int
     stack: int
-    """The most individuals in one stack, or in one worker's lanes."""
-    evaluator: Literal["auto", "one by one", "stacked", "replayed"]
+    """The most individuals that a GPU's worker takes at once."""
+    evaluator: Literal["auto", "one by one", "replayed"]
     needs: MethodRequirements
     torch_defaults: tuple[Any, str]
     """The default dtype and the precision of matrix products, as the user's script has set them."""
@@ -70,21 +71,16 @@ class WorkerConfig:
 
 
 @dataclass(frozen=True)
-class Stacking:
-    """The module passed the check for training in stacks."""
-
-    passes: tuple[bool, ...]
-    """Which scoring passes can be stacked too."""
-
-
-@dataclass(frozen=True)
 class Replaying:
-    """The module passed the check for replaying its steps on a GPU."""
+    """The module passed the check for running its steps in lanes."""
 
+    way: Way
     passes: tuple[bool, ...]
     """Which scoring passes can be replayed too."""
+    direct: tuple[bool, ...]
+    """Which can run on a lane's module without a Trainer's loop."""
     resident: bool
-    """Whether the training data stays on the GPU, so that the host has no batches to load."""
+    """Whether the training data stays on the device, so that there are no batches to load."""
 
 
 @dataclass(frozen=True)
@@ -125,10 +121,9 @@ class ModelInfo:
     """False if there is test data that cannot be scored."""
     higher_is_better: bool | None = None
     """What the fitness metric says of itself, if it is a torchmetrics object."""
-    stacking: Stacking | None = None
     replaying: Replaying | None = None
     why_not_replayed: str | None = None
-    """If replaying on a GPU was tried and refused."""
+    """If replaying was tried and refused. The steps may still run in lanes, as they are."""
     untrained_at_once: int = 0
     """The batch size of a family's own evaluator."""
 
@@ -155,11 +150,9 @@ class Job:
         """All in which its model, data and optimizer differ from the config's."""
         return {**self.genes, **as_genes(self.structure)}
 
-    def stack_key(self, reads_phi: bool) -> str:
-        """What the jobs of a stack share: all but weights, batches, learning rates and, unless planned for, φ."""
-        is_planned = reads_phi or self.tuning.cosine
-        genes = {name: None if name in RATE_GENES else value for name, value in self.variation.items()}
-        return repr((self.phi if is_planned else bool(self.phi), genes, replace(self.tuning, refresh=False)))
+    def passes(self, info: ModelInfo) -> range:
+        """The scoring passes that it gets."""
+        return range(1 if self.tuning.fitness_only else info.passes)
 
 
 @dataclass(frozen=True)

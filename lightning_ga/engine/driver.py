@@ -89,10 +89,9 @@ class Driver:
                 state, method, info, executor, self._checkpointer, self._callbacks, self._signals,
                 seed=config.seed, fitness=config.fitness, stop=config.stop,
             )  # fmt: skip
-            stacks = f", stacks of up to {worker_config.stack}" if info.stacking else ""
-            stacks += ", replayed steps" if info.replaying else ""
+            replayed = ", replayed steps" if info.replaying and not info.why_not_replayed else ""
             workers = f"workers: {executor.workers}, threads each: {worker_config.threads}"
-            hardware = f"{worker_config.trainer.accelerator} ({workers}{stacks})"
+            hardware = f"{worker_config.trainer.accelerator} ({workers}{replayed})"
             plan = Plan(
                 self._folder.path,
                 config.model.name,

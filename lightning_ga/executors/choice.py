@@ -61,8 +61,7 @@ def start(
         workers = max(1, cores() // config.threads)
         if accelerator != "cpu":
             workers = max(len(devices), min(workers, _WORKERS_ON_A_GPU * len(devices)))
-    tasks = math.ceil(width / config.stack) if settings.name == "stacked" else width
-    machine = ThisMachine(min(workers, tasks), settings.workers == "auto", devices, config.threads, notify)
+    machine = ThisMachine(min(workers, width), settings.workers == "auto", devices, config.threads, notify)
     return Pool(machine, notify), config
 
 

@@ -36,7 +36,7 @@ class ThisMachine:
 
     def room(self, first: Subprocess, config: WorkerConfig, info: ModelInfo) -> int:
         workers = self.workers
-        fills_a_gpu = info.stacking or (info.replaying and info.replaying.resident)
+        fills_a_gpu = info.replaying and info.replaying.resident
         shares_a_gpu = info.weight_bytes + info.activation_bytes < _SMALL_ON_A_GPU and not fills_a_gpu
         if self._automatic and config.trainer.accelerator != "cpu" and not shares_a_gpu:
             workers = min(workers, len(self._devices))

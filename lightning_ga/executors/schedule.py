@@ -42,23 +42,11 @@ def plan(
     """The schedule that suits the workers' evaluator."""
     if info.untrained_at_once and not any(job.phi for job in jobs):
         return Groups(_dealt(jobs, info.untrained_at_once), wanted, report)
-    if info.stacking:
-        return Groups(stacks(jobs, config.stack, info.reads_phi), wanted, report)
     jobs = [job for job in jobs if job.id in wanted]
     if info.replaying:  # A lane's result does not depend on its neighbours, so any worker may take any job.
-        return Groups(_dealt(jobs, config.stack, workers), wanted, report)
-    return OneByOne(jobs, info.passes, workers, report)
-
-
-def stacks(jobs: Sequence[Job], size: int, reads_phi: bool) -> list[Sequence[Job]]:
-    """Jobs are dealt into stacks whatever the number of workers, and whichever of them are wanted.
-
-    Rounding depends on a stack's shape, so only then does a job give the same bits in every run.
-    """
-    alike = defaultdict(list)
-    for job in jobs:
-        alike[job.stack_key(reads_phi)].append(job)
-    return [stack for each in alike.values() for stack in _dealt(each, size)]
+        at_once = config.stack if info.replaying.way == "graphs" else 1
+        return Groups(_dealt(jobs, at_once, workers), wanted, report)
+    return OneByOne(jobs, info, workers, report)
 
 
 def _dealt(jobs: Sequence[Job], size: int, at_least: int = 1) -> list[Sequence[Job]]:
@@ -69,10 +57,10 @@ def _dealt(jobs: Sequence[Job], size: int, at_least: int = 1) -> list[Sequence[J
 class OneByOne:
     """Each job is scored as soon as it is trained, but for the last few: their short passes fill the end."""
 
-    def __init__(self, jobs: Sequence[Job], passes: int, workers: int, report: StepReport) -> None:
+    def __init__(self, jobs: Sequence[Job], info: ModelInfo, workers: int, report: StepReport) -> None:
         self._untrained = deque(jobs)
         self._unscored: list[Call] = []
-        self._passes, self._workers, self._report = passes, workers, report
+        self._info, self._workers, self._report = info, workers, report
         self._trained: dict[int, Outcome] = {}
         self._scores: dict[int, dict[int, Score]] = defaultdict(dict)
         self._longest: dict[int | None, float] = defaultdict(float)
@@ -104,11 +92,11 @@ class OneByOne:
                 return [result]
             self._trained[job.id] = result
             trained = replace(job, weights=result.weights, carry=result.for_scoring)
-            self._unscored += [Call("score", (trained, each), job) for each in range(self._passes)]
+            self._unscored += [Call("score", (trained, each), job) for each in job.passes(self._info)]
             return []
         scores = self._scores[job.id]
         scores[task.args[1]] = result
-        if len(scores) < self._passes:
+        if len(scores) < len(job.passes(self._info)):
             return []
         return [replace(self._trained.pop(job.id), score=Score.combined([scores[each] for each in sorted(scores)]))]
 

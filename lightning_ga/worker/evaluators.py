@@ -11,11 +11,10 @@ from lightning_ga.core.seeds import derive
 from lightning_ga.core.work import Job, ModelInfo, Outcome, Progress
 from lightning_ga.worker.one_by_one import OneByOneEvaluator
 from lightning_ga.worker.replay.check import try_replaying
+from lightning_ga.worker.replay.conditions import Unsupported
 from lightning_ga.worker.replay.evaluator import ReplayEvaluator
-from lightning_ga.worker.stacking.check import StackingCheck, is_faster_stacked
-from lightning_ga.worker.stacking.evaluator import StackEvaluator
-from lightning_ga.worker.stepping.conditions import Unsupported
-from lightning_ga.worker.stepping.guard import StaleRecording
+from lightning_ga.worker.replay.guard import StaleRecording
+from lightning_ga.worker.replay.streams import ways
 
 if TYPE_CHECKING:
     from lightning_ga.worker.worker import Worker
@@ -37,9 +36,8 @@ def build(worker: Worker) -> Evaluator:
     """The evaluator that the first worker chose."""
     if family := worker.config.needs.evaluator:
         return resolve_name(family)(worker)  # type: ignore[no-any-return]
-    if worker.info.replaying:
-        return ReplayEvaluator(worker)
-    return StackEvaluator(worker) if worker.info.stacking else OneByOneEvaluator(worker)
+    replaying = worker.info.replaying
+    return ReplayEvaluator(worker, replaying.way) if replaying else OneByOneEvaluator(worker)
 
 
 def choose(worker: Worker) -> tuple[Evaluator, ModelInfo]:
@@ -48,22 +46,16 @@ def choose(worker: Worker) -> tuple[Evaluator, ModelInfo]:
     if config.needs.model:  # The module at hand only stands in for the structures to come.
         own = build(worker)
         return own, replace(info, layers=(), untouched=(), untrained_at_once=getattr(own, "batch_size", 0))
-    if asked == "replayed" or (asked == "auto" and config.trainer.accelerator == "cuda"):
-        lanes = ReplayEvaluator(worker)
+    for way in () if asked == "one by one" else ways(worker):
+        lanes = ReplayEvaluator(worker, way)
         try:
             return lanes, replace(info, replaying=try_replaying(worker, lanes, _trial_weights(worker)))
         except Unsupported as reason:
             lanes.release()
-            if asked == "replayed":
-                raise InputError(f"executor.name: the steps cannot be replayed, because {reason}. Use auto.") from None
             info = replace(info, why_not_replayed=str(reason))
-    if asked == "stacked" or (asked == "auto" and is_faster_stacked(config, info)):
-        try:
-            stacking = StackingCheck(worker).run(_trial_weights(worker), info.reads_phi, certain=asked == "auto")
-            return StackEvaluator(worker), replace(info, stacking=stacking)
-        except Unsupported as reason:
-            if asked == "stacked":
-                raise InputError(f"executor.name: the module cannot be stacked, because {reason}. Use auto.") from None
+    if asked == "replayed":
+        cause = info.why_not_replayed or "it trains on neither the CPU nor a CUDA GPU"
+        raise InputError(f"executor.name: the steps cannot be replayed, because {cause}. Use auto.")
     return OneByOneEvaluator(worker), info
 
 

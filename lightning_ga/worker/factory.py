@@ -45,7 +45,7 @@ class ModuleFactory:
         # A factory may hand out one module every time, or build each around one backbone. Such tensors are the
         # user's, and only copies are trained.
         first = compat.within_compiled(built := self._build())
-        self.pl = _lightning_of(first)
+        self.pl, self.is_compiled = _lightning_of(first), first is not built
         self.logger = folder_logger(self.pl, config.log_folder)
         self.same_when_built: set[str] | None = None
         """The keys of frozen weights that every new module has alike, for whoever has looked."""

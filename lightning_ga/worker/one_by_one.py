@@ -34,7 +34,7 @@ class OneByOneEvaluator:
     def _one(self, job: Job, report: Progress) -> Outcome:
         with self._worker.varied(job.variation) as worker:
             outcome = train(worker, worker.ready(job), lambda steps: report({job.id: steps}))
-            passes = range(worker.info.passes if outcome.weights else 0)
+            passes = job.passes(worker.info) if outcome.weights else ()
             scores = [worker.scorer.score(outcome.weights, each, outcome.for_scoring) for each in passes]
         return replace(outcome, score=Score.combined(scores))
 

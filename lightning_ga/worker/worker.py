@@ -71,7 +71,7 @@ class Worker:
             return self.initializer.fresh(seed)
 
     def evaluate(self, jobs: Sequence[Job], wanted: Collection[int], report: Progress) -> list[Outcome]:
-        """Train and score the `wanted` jobs. The others only fill their places in a stack or batch."""
+        """Train and score the `wanted` jobs. The others only fill their places in a batch."""
         with self._working(collect=any(job.phi for job in jobs)):
             return evaluators.evaluate_or_fall_back(self, jobs, wanted, report)
 

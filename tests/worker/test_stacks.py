@@ -16,7 +16,7 @@ from lightning_ga import InputError
 from lightning_ga.config.schema import Config
 from lightning_ga.core.work import Job, Score
 from lightning_ga.worker.stacking import gradients
-from lightning_ga.worker.stepping.effects import run_watched
+from lightning_ga.worker.replay.effects import run_watched
 from lightning_ga.worker.worker import Worker
 from tests import modules as m
 from tests.support import evaluated, small

@@ -28,8 +28,8 @@ from lightning_ga.worker.factory import ModuleFactory, do_nothing, override
 from lightning_ga.worker.lines.attributes import described
 from lightning_ga.worker.lines.differences import changes
 from lightning_ga.worker.lines.plain_state import KEPT
+from lightning_ga.worker.replay.guard import with_index
 from lightning_ga.worker.scoring.scorer import Scorer
-from lightning_ga.worker.stepping.guard import with_index
 from lightning_ga.worker.training.fine_tune import FineTuner, weights_of
 from lightning_ga.worker.training.validation import asks_trainer_for, needs_validation
 

@@ -18,9 +18,9 @@ from lightning_ga.worker.checks.trial import Seen
 from lightning_ga.worker.data.loaders import leaves
 from lightning_ga.worker.factory import ModuleFactory, do_nothing, override
 from lightning_ga.worker.isolation import seed_all
+from lightning_ga.worker.replay.guard import with_index
 from lightning_ga.worker.scoring.classification import LossWatch, predict
 from lightning_ga.worker.scoring.scorer import Scorer
-from lightning_ga.worker.stepping.guard import with_index
 
 
 def is_own_error(factory: ModuleFactory, seen: Seen, scorer: Scorer) -> bool:

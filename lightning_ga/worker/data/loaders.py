@@ -101,9 +101,7 @@ class Data:
         self._sources = [self._source_of(index, each) for index, each in enumerate(leaves(self.loaders["train"]))]
         for each in self._sources:
             if isinstance(each, IndexedSource):
-                # A stack would draw its slots' augmentations together, and so could not be compared with one job.
-                augments = factory.data_device.type != "cpu" and config.evaluator != "stacked"
-                each.indexed.keep_on(factory.data_device, config.cache_bytes, augments)
+                each.indexed.keep_on(factory.data_device, config.cache_bytes, factory.data_device.type != "cpu")
         self.train_for_scoring = self.open("train")
         self._notices: list[str] = []
         if for_scoring and self._owner("test"):

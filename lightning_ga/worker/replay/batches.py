@@ -13,7 +13,7 @@ from lightning_ga.core.work import Job
 from lightning_ga.worker.data.feeds import Draws, IndexedSource
 from lightning_ga.worker.data.indexed import Indexed
 from lightning_ga.worker.data.loaders import feed_seed
-from lightning_ga.worker.stepping.guard import Unavailable
+from lightning_ga.worker.replay.guard import Unavailable
 from lightning_ga.worker.training.optimizers import Place
 
 

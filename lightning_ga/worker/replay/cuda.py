@@ -4,14 +4,14 @@ import functools
 import gc
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from lightning_ga import compat
-from lightning_ga.worker.stepping.conditions import Unsupported
+from lightning_ga.worker.replay.conditions import Unsupported
 
 
 @functools.cache
@@ -23,9 +23,10 @@ def _stream_at(device: torch.device, place: int) -> torch.cuda.Stream:
 class Stream:
     """Within `with stream:`, work goes to this stream, and seeding and drawing concern its own generator."""
 
+    records = is_queued = True
+    as_if_replayed = staticmethod(nullcontext)
+
     def __init__(self, device: torch.device, place: int) -> None:
-        if device.type != "cuda":
-            raise Unsupported("it does not train on a CUDA GPU")
         self.device, self._stream = device, _stream_at(device, place)
         self._generator = torch.cuda.default_generators[device.index]
         self._random = self._generator.clone_state()
@@ -41,7 +42,7 @@ class Stream:
         self._generator.graphsafe_set_state(self._outer[1])
 
     def record[T](self, step: Callable[[], T]) -> tuple[Callable[[], None], T]:
-        """A function that replays `step`, and the result that each replay overwrites. Recording runs nothing."""
+        """Run `step`, and return a function that replays it and the result that each replay overwrites."""
         if torch.cuda.memory_reserved(self.device) > torch.cuda.mem_get_info(self.device)[0]:
             torch.cuda.empty_cache()  # torch cannot free its cache while it records.
         graph = torch.cuda.CUDAGraph()
@@ -60,6 +61,7 @@ class Stream:
         finally:
             compat.free_cublas_workspaces()
         self._graphs.append(graph)
+        graph.replay()
         return graph.replay, result
 
     def forget(self) -> None:

@@ -1,12 +1,14 @@
 """Gives a worker's jobs to its lanes, takes turns among them, and scores each job that ends."""
 
+import itertools
 import time
 from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from lightning_ga.core.work import Job, Outcome, Progress
+from lightning_ga.core.records import as_genes, genes_of
+from lightning_ga.core.work import Job, Outcome, Progress, Way
 from lightning_ga.worker.export import to_checkpoint
 from lightning_ga.worker.replay import cuda
 from lightning_ga.worker.replay.batches import ReadAhead
@@ -14,6 +16,7 @@ from lightning_ga.worker.replay.fine_tune import LaneFit, Turns
 from lightning_ga.worker.replay.lane import Lane, resident_data
 from lightning_ga.worker.replay.schedule import OptimizerSchedule
 from lightning_ga.worker.replay.scoring import LaneScorer
+from lightning_ga.worker.replay.streams import new_stream
 from lightning_ga.worker.training.watch import throttled
 
 if TYPE_CHECKING:
@@ -22,18 +25,22 @@ if TYPE_CHECKING:
 # Fewer lanes fill a GPU if each is large, and each takes time to set up.
 _MOST_LANES, _MOST_LARGE_LANES = 16, 8
 _LARGE_BYTES = 16 * 2**20
+_MOST_IDLE, _IDLE_BYTES = 128, 32 * 2**20
 
 
 class ReplayEvaluator:
     """Keeps its lanes, with their recordings, from one generation to the next."""
 
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
-        self.most_lanes = _MOST_LARGE_LANES if worker.info.weight_bytes > _LARGE_BYTES else _MOST_LANES
+    def __init__(self, worker: Worker, way: Way) -> None:
+        self._worker, self.way, size = worker, way, worker.info.weight_bytes
+        self.most_lanes = 1 if way != "graphs" else _MOST_LARGE_LANES if size > _LARGE_BYTES else _MOST_LANES
+        """How many train at once."""
+        # Each set of the model's arguments has a lane of its own, and a CPU has room to keep many small ones.
+        self._most_idle = 0 if way == "graphs" else min(_MOST_IDLE, _IDLE_BYTES // max(1, size))
         self._lanes: dict[int, Lane] = {}
         self._scorer = LaneScorer(worker, first_stream=_MOST_LANES)
         self._done: dict[int, Outcome | Exception] = {}
-        self._schedules: dict[str, OptimizerSchedule] = {}
+        self._schedules: dict[bytes, OptimizerSchedule] = {}
 
     def evaluate(
         self, jobs: Sequence[Job], wanted: Collection[int], report: Progress
@@ -55,7 +62,7 @@ class ReplayEvaluator:
         return results | {each.id: replace(each, seconds=seconds * (each.steps + 1) / steps) for each in outcomes}
 
     def release(self) -> None:
-        """Give up all that is held on the GPU."""
+        """Give up all that is held on the device."""
         self._close_lanes()
         self._schedules = {}
         self._scorer.release()
@@ -90,17 +97,21 @@ class ReplayEvaluator:
                 self._close_lanes()
         self._done |= self._scorer.finish()
 
+    def idle_lane(self) -> Lane:
+        """The one that was used last."""
+        return next(reversed(self._lanes.values()))
+
     def _take_turns(self, worker: Worker, waiting: deque[Job]) -> None:
         indexed = worker.data.indexed_source().indexed if worker.data.is_one_indexed_loader else None
         has_workers = indexed and indexed.loader.num_workers and not resident_data(worker)
         reader = ReadAhead(indexed) if indexed and has_workers else None
         size = worker.data.epoch_size
-        places = range(self.most_lanes if indexed else 1)  # Jobs read a stream one after another.
+        at_once = self.most_lanes if indexed else 1  # Jobs read a stream one after another.
         running: dict[int, tuple[LaneFit, Turns]] = {}
         while waiting or running:
             # One at a time, so that the GPU works while the next is set up.
-            if waiting and (place := next((each for each in places if each not in running), None)) is not None:
-                job = waiting.popleft()
+            if waiting and len(running) < at_once:
+                place = self._place_for(job := waiting.popleft(), running)
                 if job.carry.get("line", {}).get("course", {}).get("size", size) != size:
                     continue
                 try:
@@ -122,13 +133,24 @@ class ReplayEvaluator:
                 self._finish(fit)
             self._report({fit.job.id: fit.steps for fit, _ in running.values()})
 
+    def _place_for(self, job: Job, taken: Collection[int]) -> int:
+        """That of a lane with the job's model, or else an empty one, or else the one that has been idle longest."""
+        idle = [each for each in self._lanes if each not in taken]
+        genes = repr(self._worker.factory.model_genes | as_genes(genes_of("model", job.variation)))
+        alike = [each for each in idle if repr(self._lanes[each].model_genes) == genes]
+        empty = (each for each in range(self.most_lanes + self._most_idle) if each not in self._lanes)
+        place = next(itertools.chain(alike, empty, idle))
+        if place in self._lanes:
+            self._lanes[place] = self._lanes.pop(place)
+        return place
+
     def _prepare(self, worker: Worker, job: Job, place: int) -> tuple[Lane, Job]:
         factory = worker.factory
         with factory.varied(job.variation):
             job = worker.ready(job)
             if place not in self._lanes or repr(self._lanes[place].model_genes) != repr(factory.model_genes):
                 self._close_lane(place)
-                stream = cuda.Stream(factory.device, place)
+                stream = new_stream(worker, self.way, place)
                 with stream:
                     self._lanes[place] = Lane(worker, job.weights or {}, worker.feeds(job, max(1, job.phi)), stream)
         return self._lanes[place], job
@@ -139,7 +161,7 @@ class ReplayEvaluator:
             checkpoint = to_checkpoint(factory, fit.lane.module, fit.weights, {}) if fit.weights else {}
         outcome = Outcome(job.id, fit.weights, checkpoint, fit.steps, 0.0, fit.carry)
         if fit.weights and (replaying := self._worker.info.replaying):
-            self._scorer.start(job, outcome, fit.on_gpu, replaying.passes, self.most_lanes)
+            self._scorer.start(fit, outcome, replaying, self.most_lanes)
         else:
             self._done[job.id] = outcome
 

@@ -19,10 +19,10 @@ from lightning_ga.worker.lines import summary
 from lightning_ga.worker.lines.line import Course
 from lightning_ga.worker.replay import update
 from lightning_ga.worker.replay.batches import ReadAhead, line_tasks, plan_rows, taken_apart, tasks
+from lightning_ga.worker.replay.conditions import Unsupported
+from lightning_ga.worker.replay.guard import is_checked
 from lightning_ga.worker.replay.lane import PLANNED_STEPS, Lane
 from lightning_ga.worker.replay.schedule import OptimizerSchedule, steered
-from lightning_ga.worker.stepping.conditions import Unsupported
-from lightning_ga.worker.stepping.guard import is_checked
 from lightning_ga.worker.training import statistics
 from lightning_ga.worker.training.average import WeightAverage
 from lightning_ga.worker.training.fine_tune import Length
@@ -50,7 +50,7 @@ class LaneFit:
     """Take `turns` to their end, each within `with lane.stream:`. The attributes then hold the result."""
 
     def __init__(
-        self, worker: Worker, lane: Lane, job: Job, reader: ReadAhead | None, schedules: dict[str, OptimizerSchedule]
+        self, worker: Worker, lane: Lane, job: Job, reader: ReadAhead | None, schedules: dict[bytes, OptimizerSchedule]
     ) -> None:
         """`reader` is shared with the other jobs that train on the same data, and `schedules` with all."""
         self.job, self.lane, self._worker, self._reader, self._schedules = job, lane, worker, reader, schedules
@@ -71,7 +71,8 @@ class LaneFit:
             seed_all(derive(derive(job.seed, "statistics"), "fit"))
             with lane.statistics.measuring():
                 yield from self._measure()
-        self.on_gpu = {key: each.clone() for key, each in lane.module.state_dict().items()}
+        if lane.stream.is_queued:
+            self.on_gpu = {key: each.clone() for key, each in lane.module.state_dict().items()}
         yield from self._until(lane.stream.mark())
         self.weights = self._weights()
 
@@ -86,7 +87,7 @@ class LaneFit:
         summary.load_optimizers([optimizer], job.carry.get("line", {}))
         overrides = OptimizerOverrides([optimizer], job, course.rates if course else None)
         first = _groups(optimizer, overrides)
-        schedule = self._shared(OptimizerSchedule(lane.trainer, len(feed)), length, len(feed))
+        schedule = self._shared(OptimizerSchedule(lane.trainer, len(feed)), length)
         left = self._steps_left(course) if course else math.inf
         self._phi = int(min(left, math.inf if job.tuning.whole else job.phi))
         average = WeightAverage([optimizer], job)
@@ -104,10 +105,11 @@ class LaneFit:
             if not is_steady or update.built_in(optimizer, now, tensors) != follower.built_in:
                 raise Unsupported("its schedule changes a setting that the recording has built in")
             if lane.data:
-                yield from self._train_on_resident(self._planned(source, steps, settings), average)
+                yield from self._train_on_resident(steps, self._planned(source, steps, settings), average)
             else:
-                for kind, *inputs in self._loaded(source, steps, settings):
+                for place, (kind, *inputs) in zip(steps, self._loaded(source, steps, settings), strict=True):
                     self.steps += 1
+                    self._go_to(place)
                     lane.step(True, kind, is_checked(self.steps, self._phi), *inputs)
                     average.after_step(self.steps)
                     yield
@@ -151,17 +153,19 @@ class LaneFit:
         ends = [length.max_steps, length.max_epochs * in_epoch, self._worker.tuner.limit(trainer, length)]
         return min(each for each in ends if each > 0) - course.steps
 
-    def _train_on_resident(self, sizes: list[tuple[int, ...]], average: WeightAverage) -> Turns:
+    def _train_on_resident(self, steps: Sequence[Place], sizes: list[tuple[int, ...]], average: WeightAverage) -> Turns:
         """Steps go in bursts where the host has nothing to do between them: a launch takes as long as a small step."""
         phi, first, turn_ends = self._phi, self.steps, self.steps + _STEPS_IN_A_TURN
-        burst = _BURST if self._worker.info.weight_bytes <= _SMALL_BYTES else 0
+        is_launched = self.lane.stream.is_queued and self._worker.info.weight_bytes <= _SMALL_BYTES
+        burst = _BURST if is_launched else 0
         while ahead := sizes[self.steps - first : self.steps - first + max(1, burst)]:
             numbers = range(self.steps + 1, self.steps + burst + 1)
-            is_whole = ahead.count(ahead[0]) == burst and not any(is_checked(each, phi) for each in numbers)
+            is_whole = burst and ahead.count(ahead[0]) == burst and not any(is_checked(each, phi) for each in numbers)
             if is_whole and not any(each in average.sampled for each in numbers[:-1]):
                 self.lane.train(ahead[0], burst)
                 self.steps += burst
             else:
+                self._go_to(steps[self.steps - first])
                 self.steps += 1
                 self.lane.step(True, ahead[0], is_checked(self.steps, phi))
             average.after_step(self.steps)
@@ -169,12 +173,17 @@ class LaneFit:
                 turn_ends += _STEPS_IN_A_TURN
                 yield
 
+    def _go_to(self, step: Place) -> None:
+        if not self.lane.stream.records:
+            self.lane.batch_index = step.last + 1 - step.batches
+
     def _measure(self) -> Turns:
         feed = self._worker.feeds(self.job, statistics.STEPS)
         source = self._source(feed, statistics.STEPS)
         for steps in self._stretches(feed, statistics.STEPS):
             kinds = zip(self._planned(source, steps, None)) if self.lane.data else self._loaded(source, steps, None)
-            for kind, *inputs in kinds:
+            for place, (kind, *inputs) in zip(steps, kinds, strict=True):
+                self._go_to(place)
                 self.lane.step(False, kind, False, *inputs)
                 yield
 
@@ -182,11 +191,10 @@ class LaneFit:
         every = places(len(feed), self._worker.config.trainer.accumulate_grad_batches, before)
         return itertools.batched(itertools.islice(every, steps), PLANNED_STEPS)  # noqa: B911 (the last is shorter)
 
-    def _shared(self, own: OptimizerSchedule, length: Length, batches: int) -> OptimizerSchedule:
+    def _shared(self, own: OptimizerSchedule, length: Length) -> OptimizerSchedule:
         """The schedule of an earlier job with the same settings, if there is one."""
-        if not own.is_shareable:
+        if not (key := own.key(repr((self.lane.model_genes, length)))):
             return own
-        key = repr((self.lane.model_genes, length if self._worker.info.reads_phi else None, batches))
         self._schedules[key] = schedule = self._schedules.pop(key, own)
         if len(self._schedules) > _MOST_SCHEDULES:
             del self._schedules[next(iter(self._schedules))]

@@ -1,7 +1,8 @@
-"""A module that stays on the GPU with its recorded steps, and takes on one individual after another."""
+"""A module that stays on its device with its recorded steps, and takes on one individual after another."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,18 +20,18 @@ from lightning_ga.worker.data.feeds import Feed
 from lightning_ga.worker.data.indexed import Indexed
 from lightning_ga.worker.factory import do_nothing, inherit, override
 from lightning_ga.worker.replay import update
-from lightning_ga.worker.replay.cuda import Stream
+from lightning_ga.worker.replay.conditions import Unsupported
+from lightning_ga.worker.replay.guard import Unavailable, with_index, without_trainer
 from lightning_ga.worker.replay.recorder import Recorder, Watch, unwatched
 from lightning_ga.worker.replay.statistics import Statistics
-from lightning_ga.worker.stepping.conditions import Unsupported
-from lightning_ga.worker.stepping.guard import Unavailable, with_index, without_trainer
+from lightning_ga.worker.replay.streams import Stream
 from lightning_ga.worker.training.fine_tune import Length
 
 if TYPE_CHECKING:
     from lightning_ga.worker.worker import Worker
 
 PLANNED_STEPS = 200
-"""How many steps' settings and rows go to the GPU at once."""
+"""How many steps' settings and rows go to the device at once."""
 
 
 def stay_on_device(trainer: Trainer, module: LightningModule) -> None:
@@ -49,7 +50,7 @@ def resident_data(worker: Worker) -> Indexed | None:
 class Lane:
     """A Trainer sets the module up, and its precision plugin and clipping apply to each step.
 
-    Each step reads its own row of a table on the GPU: the optimizer's settings and, if the data is there, its batch.
+    Each step reads its own row of a table: the optimizer's settings and, if the data is on the device, its batch.
     """
 
     def __init__(self, worker: Worker, weights: Weights, feed: Feed, stream: Stream) -> None:
@@ -65,7 +66,11 @@ class Lane:
         hook = worker.factory.pl.callbacks.LambdaCallback(on_train_start=start)
         worker.tuner.run(module, PLANNED_STEPS, None, Feed(feed, len(feed), lambda: [0]), [hook])
         self.trainer = module.trainer
-        _mute_logging(module)
+        override(module, log=do_nothing)  # Nothing reads what a fine-tune logs.
+        self.metrics = [each for each in module.modules() if isinstance(each, Metric) and not each.state_dict()]
+        self._mute_metrics()
+        self.batch_index: int | None = None
+        """That of the next batch in its epoch, where steps are not recorded."""
         self._step, self.statistics = with_index(module.training_step), Statistics(module)
         self._recorder = Recorder(module, stream)
         self._update: update.Update | None = None
@@ -75,7 +80,10 @@ class Lane:
         self._settings = update.COLUMNS * sum(len(each.param_groups) for each in self.trainer.optimizers)
         self.rows = self._accumulate * self.data.batch_sampler.batch_size if self.data else 0
         """The most examples in a step, if the data is on the GPU."""
-        self._table = torch.zeros(PLANNED_STEPS, self._settings + self.rows, dtype=torch.int32, device=stream.device)
+        # A fused optimizer on a GPU takes its rate in 32 bits only.
+        is_wide = not stream.is_queued and any(each.dtype == torch.float64 for each in module.parameters())
+        self._real, whole = (torch.float64, torch.int64) if is_wide else (torch.float32, torch.int32)
+        self._table = torch.zeros(PLANNED_STEPS, self._settings + self.rows, dtype=whole, device=stream.device)
         self._row, self._cursor = self._table[:1].clone(), self._table.new_zeros(1)
 
     @torch.no_grad()
@@ -97,15 +105,16 @@ class Lane:
         """Step as `optimizer` would, from its state. The recordings are kept unless they have other settings."""
         if not self._update or self._update.built_in != update.built_in(optimizer, groups, tensors):
             self._recorder.forget()
-            self._update = update.Update(optimizer, groups, tensors, self._row[0, : self._settings].view(torch.float32))
+            self._update = update.Update(optimizer, groups, tensors, self._row[0, : self._settings].view(self._real))
         self._update.load(optimizer)
         return self._update
 
     def plan(self, steps: int, settings: np.ndarray | None, rows: np.ndarray | None) -> None:
         """Queue the table for the next `steps`."""
-        table = np.zeros((steps, self._table.shape[1]), np.int32)
+        width = self._real.itemsize
+        table = np.zeros((steps, self._table.shape[1]), f"i{width}")
         if settings is not None:
-            table[:, : self._settings] = update.as_columns(settings).view(np.int32)
+            table[:, : self._settings] = update.as_columns(settings).astype(f"f{width}").view(table.dtype)
         if rows is not None:
             table[:, self._settings :] = rows
         self.stream.upload(self._table[:steps], torch.from_numpy(table))
@@ -135,8 +144,30 @@ class Lane:
         trained = [each.detach() for each in self.module.parameters() if each.requires_grad]
         return torch.stack(foreach.norm(trained, 1)).sum().isfinite()
 
+    @contextmanager
+    def scoring(self) -> Iterator[None]:
+        """Within this block the module is in eval mode, and its torchmetrics objects work."""
+        modes = [(each, each.training) for each in self.module.modules()]
+        for metric in self.metrics:
+            del vars(metric)["forward"]
+            override(metric, **self._unmuted[id(metric)])
+        self.module.eval()
+        try:
+            yield
+        finally:
+            for each, mode in modes:
+                each.training = mode
+            override(self.module, log=do_nothing)
+            self._mute_metrics()
+
     def close(self) -> None:
         self._recorder.forget()
+
+    def _mute_metrics(self) -> None:
+        """torchmetrics keeps part of its state in Python."""
+        self._unmuted = {id(each): {"update": each.update, "compute": each.compute} for each in self.metrics}
+        for each in self.metrics:
+            override(each, forward=_unavailable, compute=_unavailable, update=do_nothing)
 
     def _run(self, trains: bool, kind: Any, rebuild: Any, inputs: Sequence[Tensor], watch: Watch) -> None:
         torch.index_select(self._table, 0, self._cursor, out=self._row)
@@ -161,18 +192,13 @@ class Lane:
     def _learn_from(self, batch: Any, trains: bool) -> None:
         precision = self.trainer.precision_plugin
         with without_trainer(self.module), precision.train_step_context():
-            loss = loss_of(self._step(precision.convert_input(batch), Unavailable("batch_idx")))
+            index = Unavailable("batch_idx") if self.batch_index is None else self.batch_index
+            loss = loss_of(self._step(precision.convert_input(batch), index))
+        if self.batch_index is not None:
+            self.batch_index += 1
         if trains:
             (loss / self._accumulate if self._accumulate > 1 else loss).backward()
 
 
-def _mute_logging(module: LightningModule) -> None:
-    """Nothing reads what a fine-tune logs, and torchmetrics keeps its state on the host."""
-    override(module, log=do_nothing)
-
-    def unavailable(*_: Any, **__: Any) -> Unavailable:
-        return Unavailable("the value of a torchmetrics object for more than logging")
-
-    for each in module.modules():
-        if isinstance(each, Metric) and not each.state_dict():
-            override(each, forward=unavailable, compute=unavailable, update=do_nothing)
+def _unavailable(*_: Any, **__: Any) -> Unavailable:
+    return Unavailable("the value of a torchmetrics object for more than logging")

@@ -8,14 +8,14 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
-from lightning_ga.worker.replay.cuda import Stream
-from lightning_ga.worker.stepping.conditions import Unsupported
-from lightning_ga.worker.stepping.guard import Guard
+from lightning_ga.worker.replay.conditions import Unsupported
+from lightning_ga.worker.replay.guard import Guard
+from lightning_ga.worker.replay.streams import Stream
 
 Watch = Callable[[Callable[[], Any]], Any]
 """Calls the part of a step that holds the user's code."""
 Step = Callable[[Sequence[Tensor], Watch], Any]
-"""Takes its inputs on the GPU."""
+"""Takes its inputs on the device."""
 
 # Batches that are padded to their longest example come in many shapes. The rest run without a recording.
 _MOST_RECORDINGS = 16
@@ -53,15 +53,18 @@ class Recorder:
         """Steps of one `kind` differ only in the values of tensors. `check` tests the recording against the step."""
         recording = self._recordings.get(kind)
         is_new = recording is None
+        if not self._stream.records:
+            return self._unrecorded(kind, step, inputs)
         if recording is None:
             recording = _Recording([torch.empty_like(each, device=self._stream.device) for each in inputs])
         for target, source in zip(recording.inputs, inputs, strict=True):
             self._stream.upload(target, source)
-        if is_new:
-            return self._first(kind, recording, step)
-        if check:
+        if not (is_new or check):
+            return self._replay(recording, step, 1)
+        with self._stream.as_if_replayed():
+            if is_new:
+                return self._first(kind, recording, step)
             return step(recording.inputs, lambda part: recording.guard.again(self._module, part))
-        return self._replay(recording, step, 1)
 
     def forget(self) -> None:
         self._stream.forget()
@@ -72,8 +75,17 @@ class Recorder:
             recording.replays[times] = self._stream.record(
                 lambda: [step(recording.inputs, unwatched) for _ in range(times)][-1]
             )
-        replay, result = recording.replays[times]
-        replay()
+        else:
+            recording.replays[times][0]()
+        return recording.replays[times][1]
+
+    def _unrecorded(self, kind: Hashable, step: Step, inputs: Sequence[Tensor]) -> Any:
+        """The module serves one individual after another, so its steps must leave no trace in it all the same."""
+        if self._recordings:
+            return step(inputs, unwatched)
+        recording = _Recording([])
+        result = step(inputs, lambda part: self._watched(recording.guard, part))
+        self._recordings[kind] = recording
         return result
 
     def _first(self, kind: Hashable, recording: _Recording, step: Step) -> Any:

@@ -1,21 +1,38 @@
-"""Each step's optimizer settings, for which the module's own schedulers run ahead of the GPU.
+"""Each step's optimizer settings, for which the module's own schedulers run ahead of the steps.
 
-A scheduler's step takes the host longer than a small network's step takes the GPU. So all jobs with the same model
+A scheduler's step takes the host as long as a small network's replayed step. So all jobs with the same schedulers
 share one schedule, and each applies its genes to whole stretches of it.
 """
 
+import io
 from array import array
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from lightning.pytorch import LightningModule, Trainer
+from torch import nn
 from torch.optim import Optimizer, lr_scheduler
 
 from lightning_ga.compat import inner_schedulers
+from lightning_ga.core import wire
 from lightning_ga.worker.replay import update
 from lightning_ga.worker.training.optimizers import places, step_schedulers
 from lightning_ga.worker.training.overrides import OptimizerOverrides, Rates
+
+
+class _Pickler(wire.Pickler):
+    def __init__(self, file: io.BytesIO, module: str) -> None:
+        super().__init__(file)
+        self._module = module
+
+    def persistent_id(self, value: Any) -> str | None:
+        if isinstance(value, nn.Parameter):
+            return "a parameter"
+        if isinstance(value, Optimizer):
+            return "the optimizer"
+        return self._module if isinstance(value, nn.Module) or type(value).__name__ == "Trainer" else None
 
 
 class OptimizerSchedule:
@@ -27,12 +44,18 @@ class OptimizerSchedule:
         self._places, self._values = places(batches, trainer.accumulate_grad_batches), array("d")
         self._shape = len(self._optimizer.param_groups), len(update.SETTINGS) + 1
         self._rates, self._known = Rates(), 0
+
+    def key(self, module: str) -> bytes | None:
+        """Equal for schedules that will be, if that can be known. `module` stands for the one that they may read."""
         schedulers = [each for config in self._configs for each in _nested(config.scheduler)]
-        self.is_shareable = (
-            all(type(each).__module__ == lr_scheduler.__name__ for each in schedulers)
-            and type(self._module).lr_scheduler_step is LightningModule.lr_scheduler_step
-        )
-        """Whether it is known to depend on nothing but the model's arguments and the training's length."""
+        are_torchs = all(type(each).__module__ == lr_scheduler.__name__ for each in schedulers)
+        if are_torchs and type(self._module).lr_scheduler_step is LightningModule.lr_scheduler_step:
+            with suppress(Exception):
+                _Pickler(file := io.BytesIO(), module).dump(
+                    (self._configs, self._optimizer.param_groups, self._batches)
+                )
+                return file.getvalue()
+        return None
 
     def own(self, first: int, count: int) -> np.ndarray:
         """For so many steps from `first` on: `update.settings_of` each group, and its highest rate so far."""

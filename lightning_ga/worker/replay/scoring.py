@@ -1,14 +1,17 @@
-"""Scores the jobs that leave the lanes: by replayed passes where it can, and under a Trainer otherwise."""
+"""Scores the jobs that leave the lanes: by replayed passes or in the lane where it can, or else under a Trainer."""
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lightning_ga.core.records import Weights, genes_of
-from lightning_ga.core.work import Job, Outcome, Score
+from lightning_ga.core.work import Job, Outcome, Replaying, Score
 from lightning_ga.worker.replay import cuda
+from lightning_ga.worker.replay.direct_pass import score_in_lane
+from lightning_ga.worker.replay.fine_tune import LaneFit
+from lightning_ga.worker.replay.lane import Lane
 from lightning_ga.worker.replay.scoring_pass import Pending, ReplayedPass
 
 if TYPE_CHECKING:
@@ -22,35 +25,44 @@ class LaneScorer:
         self._worker, self._first_stream = worker, first_stream
         self._passes: dict[int, ReplayedPass] = {}
         self._refused: set[int] = set()
+        self._seconds = 0.0
         self._pending: deque[tuple[int, Pending, dict[int, Score]]] = deque()
         self._jobs: list[tuple[Job, Outcome, dict[int, Score]]] = []
 
-    def start(self, job: Job, outcome: Outcome, on_gpu: Weights, passes: Sequence[bool], most: int) -> None:
-        """Queue the `passes` that may be replayed. At most `most` jobs' weights are held on the GPU for that."""
-        scores: dict[int, Score] = {}
+    def start(self, fit: LaneFit, outcome: Outcome, replaying: Replaying, most: int) -> None:
+        """Queue the passes that may be replayed, and run those that the job's lane can.
+
+        At most `most` jobs' weights are held on the GPU for that.
+        """
+        job, scores, started = fit.job, dict[int, Score](), time.perf_counter()
         self._jobs.append((job, outcome, scores))
-        if genes_of("model", job.variation):  # A recording has the model's arguments built in.
-            return
-        for index, is_replayed in enumerate(passes):
-            if is_replayed and index not in self._refused and (pending := self._queued(index, outcome, on_gpu)):
+        is_as_recorded = not genes_of("model", job.variation)  # A recording has the model's arguments built in.
+        for index in job.passes(self._worker.info):
+            is_replayed = is_as_recorded and replaying.passes[index] and index not in self._refused
+            if is_replayed and (pending := self._queued(index, outcome, fit.on_gpu)):
                 self._pending.append((index, pending, scores))
-        self._read(leaving=most * sum(passes))
+            elif replaying.direct[index]:
+                scores |= self._in_lane(fit.lane, index)
+        self._read(leaving=most * sum(replaying.passes))
+        self._seconds += time.perf_counter() - started
 
     def finish(self) -> dict[int, Outcome]:
         """The jobs since the last call, by their ids. Passes under a Trainer wait until now: they hold up the host."""
         started, (jobs, self._jobs) = time.perf_counter(), (self._jobs, [])
         self._read(leaving=0)
-        scorer, indices = self._worker.scorer, range(len(self._worker.scorer.passes))
+        scorer = self._worker.scorer
         for job, outcome, scores in jobs:
             with self._worker.factory.varied(job.variation):
                 scores |= {
                     each: scorer.score(outcome.weights, each, outcome.for_scoring)
-                    for each in indices
+                    for each in job.passes(self._worker.info)
                     if each not in scores
                 }
-        seconds = (time.perf_counter() - started) / max(1, len(jobs))
+        seconds, self._seconds = (self._seconds + time.perf_counter() - started) / max(1, len(jobs)), 0.0
         return {
-            job.id: replace(outcome, score=replace(Score.combined([scores[n] for n in indices]), seconds=seconds))
+            job.id: replace(
+                outcome, score=replace(Score.combined([scores[n] for n in sorted(scores)]), seconds=seconds)
+            )
             for job, outcome, scores in jobs
         }
 
@@ -59,6 +71,14 @@ class LaneScorer:
             self._passes.popitem()[1].close()
         self._pending.clear()
         self._jobs.clear()
+
+    def _in_lane(self, lane: Lane, index: int) -> dict[int, Score]:
+        scorer, plan = self._worker.scorer, self._worker.scorer.passes[index]
+        # The trial saw two batches. If a fault is the module's, its Trainer will raise it again.
+        with suppress(Exception), lane.stream:
+            logged, count = score_in_lane(self._worker, lane, plan, scorer.feeds(plan))
+            return {index: scorer.to_score(plan, logged, count.error(), 0.0)}
+        return {}
 
     def _queued(self, index: int, outcome: Outcome, on_gpu: Weights) -> Pending | None:
         worker, plan = self._worker, self._worker.scorer.passes[index]

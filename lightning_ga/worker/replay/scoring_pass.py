@@ -1,6 +1,5 @@
 """A whole scoring pass as one recording: its batches stay on the GPU, and one read gives its result."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,16 +10,14 @@ from torch import Tensor
 
 from lightning_ga.core.records import Weights
 from lightning_ga.worker.data.feeds import Feed
-from lightning_ga.worker.factory import override
 from lightning_ga.worker.isolation import seed_all
+from lightning_ga.worker.replay.conditions import Unsupported
 from lightning_ga.worker.replay.cuda import Stream
+from lightning_ga.worker.replay.direct_pass import run_steps
 from lightning_ga.worker.replay.lane import stay_on_device
-from lightning_ga.worker.replay.recorder import Recorder, Watch, unwatched
-from lightning_ga.worker.scoring.classification import ErrorCount, predict
+from lightning_ga.worker.replay.recorder import Recorder, Watch
+from lightning_ga.worker.scoring.classification import ErrorCount
 from lightning_ga.worker.scoring.scorer import Pass
-from lightning_ga.worker.stepping.conditions import Unsupported
-from lightning_ga.worker.stepping.guard import with_index, without_trainer
-from lightning_ga.worker.stepping.logged import LoggedMeans
 
 if TYPE_CHECKING:
     from lightning_ga.worker.worker import Worker
@@ -42,9 +39,9 @@ class ReplayedPass:
         with stream:
             self._batches = _kept(feed, stream.device, worker.config.cache_bytes)
             first = Feed(feed, 1, lambda: [_copied(self._batches[0])])
-            self._trainer = worker.scorer.evaluate(plan, module, first, stay_on_device, inference_mode=False)
+            worker.scorer.evaluate(plan, module, first, stay_on_device, inference_mode=False)
         module.eval()
-        self._step = with_index(getattr(module, plan.step or "validation_step"))
+        self._step = getattr(module, plan.step or "validation_step")
         self._state, self._recorder = module.state_dict(), Recorder(module, stream)
 
     @torch.no_grad()
@@ -68,21 +65,8 @@ class ReplayedPass:
         self._recorder.forget()
 
     def _whole_pass(self, _: Sequence[Tensor], watch: Watch) -> tuple[list[str], Tensor]:
-        logged, count, precision = LoggedMeans(), ErrorCount(), self._trainer.precision_plugin
-        override(self._module, log=logged.log)
-
-        def score(batch: Any, index: int) -> Any:
-            with without_trainer(self._module), precision.val_step_context():
-                step = functools.partial(self._step, batch, index)
-                return predict(self._module, batch, step)[1:] if self._plan.counts_errors else step()
-
-        for index, kept in enumerate(self._batches):
-            batch = precision.convert_input(_copied(kept))
-            predicted = (unwatched if index else watch)(functools.partial(score, batch, index))
-            logged.add(logged.take(), batch)
-            if self._plan.counts_errors:
-                count.add(*predicted)
-        means, zero = logged.means(), torch.zeros((), dtype=torch.float64, device=self._stream.device)
+        means, count = run_steps(self._module, self._plan, self._step, map(_copied, self._batches), watch)
+        zero = torch.zeros((), dtype=torch.float64, device=self._stream.device)
         return list(means), torch.stack([zero + each for each in (*means.values(), *vars(count).values())])
 
 

@@ -1,4 +1,4 @@
-"""An optimizer whose settings are tensors on the GPU, so that one recording serves any genes and any schedule.
+"""An optimizer whose settings are tensors, so that one recording serves any genes and any schedule.
 
 torch's optimizers take only the rate as a tensor. So where weight decay varies, it is applied before their step, and
 where momentum, the betas or epsilon vary, the step of SGD or Adam is spelled out here.
@@ -13,7 +13,7 @@ from torch import Tensor, optim
 from torch.optim import Optimizer
 
 from lightning_ga.compat import foreach
-from lightning_ga.worker.stepping.conditions import Unsupported
+from lightning_ga.worker.replay.conditions import Unsupported
 
 SETTINGS = ("lr", "weight_decay", "momentum", "beta1", "beta2", "eps")
 COLUMNS = len(SETTINGS) + 1
@@ -61,7 +61,7 @@ def built_in(optimizer: Optimizer, groups: Groups, tensors: frozenset[str]) -> A
 def as_columns(settings: np.ndarray) -> np.ndarray:
     """From `settings_of` several steps to a row of `COLUMNS` for each group."""
     shrinkage = 1 - settings[..., :1] * settings[..., 1:2]
-    return np.concatenate([settings, shrinkage], -1).astype(np.float32).reshape(len(settings), -1)
+    return np.concatenate([settings, shrinkage], -1).reshape(len(settings), -1)
 
 
 class Update:
@@ -71,14 +71,15 @@ class Update:
         """`values` will hold each step's row of `as_columns`."""
         kind = type(own)
         if kind not in _CAPTURABLE:
-            raise Unsupported(f"{kind.__name__} is not known to step without the host")
+            raise Unsupported(f"{kind.__name__} is not among the optimizers that a lane can step")
         for name in ("dampening", "maximize", "differentiable"):
             if any(each.get(name) for each in groups):
                 raise Unsupported(f"its optimizer has {name} set")
         self.built_in = built_in(own, groups, tensors)
         self._decays, self._spelled_out = "weight_decay" in tensors, "momentum" in tensors
         self._values = [each.unbind() for each in values.view(len(groups), COLUMNS)]
-        ways: dict[str, Any] = {"capturable": True, "fused": kind in _FUSED, "foreach": kind not in _FUSED}
+        ways: dict[str, Any] = {"capturable": values.is_cuda, "fused": kind in _FUSED, "foreach": None}
+        ways |= {"foreach": True} if values.is_cuda and kind not in _FUSED else {}
         ways |= {"weight_decay": 0} if self._decays else {}
         self._optimizer = kind(
             [{**group, **ways, "lr": row[0]} for group, row in zip(groups, self._values, strict=True)]

@@ -174,10 +174,19 @@ class Scorer:
     def _adapt(self, plan: Pass, module: LightningModule) -> LightningModule:
         if plan.step:
             override(module, log=self._logging(module.log))
-        if plan.step is None or (plan.step == "validation_step" and self._fitness.is_training_loss):
+        if plan.step is None or self._scores_training_step(plan):
             hooks = {f"on_validation_{hook}": do_nothing for hook in _VALIDATION_HOOKS}
-            override(module, validation_step=_logging_loss(module) if plan.step else do_nothing, **hooks)
+            override(module, validation_step=self.own_step(plan, module) or do_nothing, **hooks)
         return module
+
+    def own_step(self, plan: Pass, module: LightningModule) -> Callable[..., Any] | None:
+        """What the pass calls for each batch, unless it only counts errors."""
+        if self._scores_training_step(plan):
+            return _logging_loss(module)
+        return getattr(module, plan.step) if plan.step else None
+
+    def _scores_training_step(self, plan: Pass) -> bool:
+        return plan.step == "validation_step" and self._fitness.is_training_loss
 
     def evaluate(
         self,

@@ -15,8 +15,8 @@ from torch.overrides import TorchFunctionMode
 
 from lightning_ga.compat import TRAINER_ATTRIBUTE
 from lightning_ga.core.signatures import signature
-from lightning_ga.worker.stepping.conditions import Unsupported
-from lightning_ga.worker.stepping.effects import run_watched
+from lightning_ga.worker.replay.conditions import Unsupported
+from lightning_ga.worker.replay.effects import run_watched
 
 _VALUES = (bool, int, float, complex, str, torch.dtype, torch.device)
 _STEPS_BETWEEN_CHECKS = 1024

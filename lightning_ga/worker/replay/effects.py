@@ -27,6 +27,7 @@ _BOOKKEEPING = {*vars(nn.Module()), TRAINER_ATTRIBUTE}
 _LIBRARIES = {
     *("torch", "torchvision", "torchmetrics", "numpy"),
     *("lightning", "pytorch_lightning", "lightning_utilities", "lightning_ga"),
+    *("transformers", "peft", "timm"),
     *sys.stdlib_module_names,
 }
 
@@ -59,13 +60,21 @@ def run_watched[T](module: nn.Module, step: Callable[[], T], changing: Collectio
     return result, all(unchanged) and _same(before, frozen(_state(module)))
 
 
-def _state(module: nn.Module) -> Any:
+def attributes_of(module: nn.Module) -> bytes | None:
+    """Equal for as long as no attribute of the module or its parts changes. None if that cannot be told."""
+    return _frozen(set(), _attributes(module))
+
+
+def _attributes(module: nn.Module) -> Any:
     owners = [owner for each in module.modules() for owner in (each, *type(each).__mro__) if _is_users(owner)]
-    attributes = [_data({name: each for name, each in vars(owner).items() if name[:2] != "__"}) for owner in owners]
+    return [_data({name: each for name, each in vars(owner).items() if name[:2] != "__"}) for owner in owners]
+
+
+def _state(module: nn.Module) -> Any:
     tensors = [*module.parameters(), *module.buffers()]
     # A recording draws from the generator of its own device only.
     host_generator = None if all(each.is_cpu for each in tensors) else torch.get_rng_state().numpy()
-    return attributes, list(map(id, tensors)), random.getstate(), np.random.get_state(), host_generator
+    return _attributes(module), list(map(id, tensors)), random.getstate(), np.random.get_state(), host_generator
 
 
 def _is_users(owner: Any) -> bool:
