@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
+    from lightning_ga.core.work import WorkerConfig
+
 
 class Run:
     """A run's results. `evolve`, `resume` and `load` return one."""
@@ -64,16 +66,27 @@ class Run:
     @cached_property
     def best_module(self) -> LightningModule:
         """The best individual ever seen, in eval mode on the CPU. This builds the classes that the config names."""
-        import torch
-
-        from lightning_ga.config.sources import Sources
         from lightning_ga.worker.restore import restore
 
         if not self.best_checkpoint.exists():
             raise InputError(f"{self.folder} has no best.ckpt: no individual was trained successfully.")
+        return restore(*self._with_config(self.best_checkpoint))
+
+    @cached_property
+    def ensemble(self) -> LightningModule | None:
+        """A module like `best_module` whose output is the mean of several individuals'. None unless that was fitter."""
+        from lightning_ga.worker.restore import restore_ensemble
+
+        return restore_ensemble(*self._with_config(self._folder.ensemble)) if self.result.get("ensemble") else None
+
+    def _with_config(self, checkpoint: Path) -> tuple[WorkerConfig, Any]:
+        import torch
+
+        from lightning_ga.config.sources import Sources
+
         on_cpu = {"trainer": {"accelerator": "cpu", "callbacks": [], "plugins": []}}
-        worker_config = Sources(self._folder.config, self._code | on_cpu).config().worker_config(only_restoring=True)
-        return restore(worker_config, torch.load(self.best_checkpoint, weights_only=True))
+        config = Sources(self._folder.config, self._code | on_cpu).config()
+        return config.worker_config(only_restoring=True), torch.load(checkpoint, weights_only=True)
 
     def plots(self) -> dict[str, Figure]:
         """The report's figures, by name."""

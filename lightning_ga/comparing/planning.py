@@ -9,7 +9,7 @@ from typing import Any, Literal
 from lightning_ga.config.schema import Config
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.settings import Stop
-from lightning_ga.methods import SGD, Strong, WeightGA
+from lightning_ga.methods import SGD, Strong
 
 Unit = Literal["work", "seconds", "matched"]
 """`matched`: on each seed, the others get the work that the first config took."""
@@ -72,7 +72,7 @@ def _controls(config: Config, steps: int | None) -> dict[str, Config]:
     method = config.method
     if own := getattr(method, "controls", None):
         return {name: config.model_copy(update={"method": each}) for name, each in own.items()}
-    phi = method.phi.max if isinstance(method, WeightGA) else getattr(method, "phi", None)
+    phi = getattr(phi := getattr(method, "phi", None), "max", phi)
     restarts = SGD(phi=min(phi, steps or phi)) if isinstance(phi, int) and phi else SGD()
     stop = config.stop.model_copy(update={"generations": None})
     singles = {"baseline": SGD(phi="all"), "restarts": restarts, "strong": Strong()}

@@ -11,6 +11,7 @@ from lightning_ga.core.callbacks import Callback
 from lightning_ga.core.components import Component
 from lightning_ga.core.errors import InputError, suggest
 from lightning_ga.core.settings import (
+    LIMITS,
     Components,
     ExecutorSettings,
     Fitness,
@@ -20,7 +21,7 @@ from lightning_ga.core.settings import (
     TrainerArguments,
 )
 from lightning_ga.core.work import MethodRequirements, WorkerConfig
-from lightning_ga.methods import BY_NAME
+from lightning_ga.methods import BY_NAME, Recommended
 from lightning_ga.methods.base import Method
 
 
@@ -57,6 +58,12 @@ class Config(BaseConfig):
     executor: ExecutorSettings = ExecutorSettings()
     tracking: Tracking = Tracking()
     callbacks: Components = ()
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _end_by_itself(cls, stop: Any, info: ValidationInfo) -> Any:
+        is_open = isinstance(stop, dict) and "seconds" not in stop and not any(map(stop.get, LIMITS))
+        return {**stop, "trainings": "auto"} if is_open and isinstance(info.data.get("method"), Recommended) else stop
 
     @field_validator("stop")
     @classmethod

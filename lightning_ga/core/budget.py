@@ -19,6 +19,9 @@ class Budget:
     """The work of measuring one fitness."""
     pace: tuple[float, float] | None = None
     """The seconds that a step has taken, and those that the rest of an individual has. Unknown at first."""
+    timing: tuple[float, float] | None = None
+    """The same by the clock while all workers are busy, and known from the start if the method `plans`."""
+    workers: int = 1
 
     @property
     def limits_steps(self) -> bool:

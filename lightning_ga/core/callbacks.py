@@ -20,6 +20,10 @@ class Plan:
     hardware: str
     generation: int
     """The first generation to run: above 0 on resuming."""
+    outline: str = ""
+    """What the method plans, if it tells."""
+    seconds: float | None = None
+    """About how long that will take, if it can be told."""
 
 
 class Callback:

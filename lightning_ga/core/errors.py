@@ -13,11 +13,16 @@ class RunError(RuntimeError):
 
 
 class AllDiverged(RunError):
-    """No individual of a generation has finite weights and fitness."""
+    """Every individual of a generation has diverged or failed."""
 
 
 class WorkerTraceback(Exception):
     """The traceback of an exception from another process, chained to that exception as its cause."""
+
+
+def first_line(error: BaseException) -> str:
+    """An exception in a few words."""
+    return f"{type(error).__name__}: {str(error).partition('\n')[0]}"
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

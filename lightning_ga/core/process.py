@@ -15,20 +15,24 @@ import subprocess
 import sys
 import threading
 import traceback
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import IO, Any
 
 import cloudpickle
 
 from lightning_ga.core import wire
 from lightning_ga.core.errors import WorkerTraceback
+from lightning_ga.core.fork import Fork
 
 _START = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
     "from lightning_ga.core.process import serve; serve(sys.argv[1])"
 )
+_pipes = weakref.WeakSet[IO[bytes]]()
 _MOVE = "move"
 """Not a method of the served object: it gives a reused process the caller's folder and import path."""
 
@@ -48,23 +52,34 @@ class WorkerLost(Exception):
 class Subprocess:
     """Starts a process that makes an instance of `class_path`, and calls that instance's methods."""
 
-    def __init__(self, class_path: str, environment: Mapping[str, str]) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, class_path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={**os.environ, **environment},
-            start_new_session=True,
-        )
+    def __init__(self, class_path: str, environment: Mapping[str, str], forks: bool = False) -> None:
+        """With `forks`, the process is a copy of this one, and of `environment` only the number of threads applies."""
+        self._process: Fork | subprocess.Popen[bytes]
+        if forks:
+            resolve_name(class_path)
+            others = [each for each in _pipes if not each.closed]
+            self._process = Fork(lambda: serve(class_path), int(environment["OMP_NUM_THREADS"]), others)
+        else:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _START, class_path],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env={**os.environ, **environment},
+                start_new_session=True,
+            )
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
         self._started = False
         self.kind = class_path, dict(environment)
-        _widen(self._requests)
-        _widen(self._replies)
-        pickle.dump(sys.path, self._requests)
-        self._requests.flush()
+        for each in (self._requests, self._replies):
+            _widen(each)
+            _pipes.add(each)
+        if forks:
+            self._started, _ = wire.receive(self._replies)  # Only now does it have a group of its own to kill.
+        else:
+            pickle.dump(sys.path, self._requests)
+            self._requests.flush()
 
     @property
     def pid(self) -> int:
@@ -85,7 +100,7 @@ class Subprocess:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)
             self.kill()
-            status = self._process.returncode
+            status = self._process.returncode or 0
             how = f"killed by signal {-status}" if status < 0 else f"exited with status {status}"
             raise WorkerLost(how, out_of_memory=status == -9) from None
         (kind, text), parts = reply
@@ -95,7 +110,7 @@ class Subprocess:
 
     def release(self, farewell: str | None = None) -> None:
         """Done with a process that is idle. If processes are being reused, it is kept, after a call of `farewell`."""
-        if (spares := _spares.get()) is not None and not self._requests.closed:
+        if (spares := _spares.get()) is not None and not (self._requests.closed or isinstance(self._process, Fork)):
             with contextlib.suppress(Exception):
                 if farewell:
                     self.call(farewell)
@@ -194,8 +209,7 @@ def serve(class_path: str) -> None:
     try:
         wire.send(replies, True)
         gc.disable()  # Imports make millions of objects and no garbage.
-        module, _, name = class_path.rpartition(".")
-        served = getattr(importlib.import_module(module), name)()
+        served = resolve_name(class_path)()
         gc.freeze()
         gc.enable()
         while True:

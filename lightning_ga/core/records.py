@@ -75,6 +75,8 @@ class Tuning:
     """Whether a line goes on with batches and random numbers of this individual's own, as siblings need."""
     whole: bool = False
     """Whether a new line trains to its end, however many steps that takes."""
+    fall: tuple[float, float] | None = None
+    """Multiplies every rate by a factor that goes linearly from the first number to the second."""
     fitness_only: bool = False
     """Whether the training and test errors, which are only for the record, are left out. The winner's never are."""
 
@@ -123,7 +125,7 @@ class Individual:
 
     @property
     def diverged(self) -> bool:
-        """Whether its weights or fitness became NaN or infinite."""
+        """Whether its weights or fitness became NaN or infinite, or its genes made it fail."""
         return math.isinf(self.cost)
 
     @property
@@ -168,7 +170,7 @@ class Record:
     train_error: float | None
     test_error: float | None
     seconds: float
-    status: Literal["ok", "diverged"]
+    status: Literal["ok", "diverged", "failed"]
     details: dict[str, Any]
     metrics: dict[str, float]
     genes: dict[str, Any] = field(default_factory=dict)

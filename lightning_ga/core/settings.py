@@ -1,5 +1,6 @@
 """The sections of a config that the manager and the workers read."""
 
+import math
 import re
 from typing import Annotated, Any, Literal, Self
 
@@ -7,6 +8,7 @@ from pydantic import BeforeValidator, model_validator
 
 from lightning_ga.core.base_config import BaseConfig, Count, Number, Positive, Rate, Whole, as_list, key_errors
 from lightning_ga.core.components import Component
+from lightning_ga.core.errors import InputError
 
 
 def _lower_case(value: Any) -> Any:
@@ -82,6 +84,10 @@ class Fitness(BaseConfig):
         return fitness if self.mode == "min" else -fitness
 
 
+LIMITS = ("seconds", "generations", "steps", "work", "trainings", "patience")
+_A_FEW_TRAININGS = 4
+
+
 class Stop(BaseConfig):
     """`stop`: the limits, of which the first to be reached ends the run."""
 
@@ -91,13 +97,32 @@ class Stop(BaseConfig):
     generations: Count | None = None
     steps: Count | None = None
     work: Count | None = None
+    trainings: Positive | Auto | None = None
+    patience: Count | Auto | None = None
 
     @classmethod
     def expand(cls, value: Any) -> Any:
         if isinstance(value, dict) and "seconds" not in value:
-            bounded = value.get("generations") or value.get("steps") or value.get("work")
-            return {**value, "seconds": None if bounded else 3600}
+            return {**value, "seconds": None if any(map(value.get, LIMITS)) else 3600}
         return value
+
+    def in_steps(self, training: int | None) -> Stop:
+        """The same without `trainings`, for trainings of so many steps."""
+        trainings = self.trainings
+        if trainings == "auto":
+            is_limited = any(getattr(self, each) for each in LIMITS if each != "trainings")
+            if is_limited or not training:
+                return self.model_copy(update={"trainings": None} | ({} if is_limited else {"patience": "auto"}))
+            trainings = _A_FEW_TRAININGS
+        if trainings and not training:
+            raise InputError(
+                "stop.trainings: the length of a training is not known. Set trainer.max_steps, or trainer.max_epochs "
+                "for data that has a length."
+            )
+        steps = min(
+            filter(None, (self.steps, trainings and training and math.ceil(trainings * training))), default=None
+        )
+        return self.model_copy(update={"trainings": None, "steps": steps})
 
 
 class LayerFilter(BaseConfig):
@@ -193,6 +218,7 @@ class ExecutorSettings(BaseConfig):
     name: Annotated[Literal["auto", "serial", "processes", "replayed", "ray"], _OrStacked, AnyCase] = "auto"
     workers: Count | Auto = "auto"
     threads: Count | Auto = "auto"
+    all_threads: Count | Auto = "auto"
     stack: Count | Auto = "auto"
     cache_mb: Whole = 1024
     address: str = "auto"

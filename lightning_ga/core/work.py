@@ -17,6 +17,7 @@ from lightning_ga.core.records import (
     as_genes,
     without_line,
 )
+from lightning_ga.core.secrets import redact
 from lightning_ga.core.settings import Fitness, LayerFilter, TrainerArguments
 
 if TYPE_CHECKING:
@@ -27,14 +28,15 @@ Way = Literal["graphs", "tapes", "python"]
 """How a lane runs steps: as CUDA graphs, from tapes of the CPU's kernels, or by calling `training_step`."""
 Progress = Callable[[Mapping[int, int]], None]
 """Takes the steps so far of several jobs, by their ids."""
+_WORTH_THREADS = 2**18
 
 
 @dataclass(frozen=True)
 class MethodRequirements:
     """What a method wants tried or found out before it starts."""
 
-    genes: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
-    """The extreme values of each gene."""
+    genes: Mapping[str, tuple[Genes, ...]] = field(default_factory=dict)
+    """The extreme values of each gene, each with the other genes that it needs."""
     symmetries: bool = False
     lines: bool = False
     """Whether children go on with a parent's training. If not, each fine-tune is a whole one."""
@@ -43,6 +45,8 @@ class MethodRequirements:
     """The name of the zoo's class whose structure evolves, if any does."""
     evaluator: str | None = None
     """The family's own `Evaluator` for candidates that need no training, as `module:Class`. It has a `batch_size`."""
+    plans: bool = False
+    """Whether it needs to know from the start how long a step takes."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,18 @@ class ModelInfo:
     """The model's arguments that follow from the data."""
     training_steps: int | None = None
     """The steps of one training, if `trainer` gives its length."""
+    epoch_steps: int | None = None
+    has_schedule: bool = False
+    record_work: float = 0.0
+    """What measuring the training and test errors costs, in steps."""
+    timing: tuple[float, float] | None = None
+    """The seconds that a step took in a trial, and those of the rest of a fine-tune without its scoring."""
+    frozen: Weights = field(default_factory=dict, repr=False)
+    """The large tensors that no training changes."""
+    own_genes: Genes = field(default_factory=dict)
+    shape_genes: tuple[str, ...] = ()
+    scoring_genes: tuple[str, ...] = ()
+    """The genes of the data that change the validation examples, so that each individual is scored on its own."""
     why_no_summary: str | None = None
     """Why a line is more than its steps and its optimizer's state, as the end of a sentence about the module."""
     needs_verifying: bool = False
@@ -126,6 +142,10 @@ class ModelInfo:
     """If replaying was tried and refused. The steps may still run in lanes, as they are."""
     untrained_at_once: int = 0
     """The batch size of a family's own evaluator."""
+
+    @property
+    def gains_from_threads(self) -> bool:
+        return self.activation_bytes >= _WORTH_THREADS and not (self.replaying and self.replaying.way == "graphs")
 
 
 @dataclass(frozen=True)
@@ -144,6 +164,9 @@ class Job:
     origin: int | None = None
     """The seed for new weights, if it is not the job's own."""
     structure: Mapping[str, Any] = field(default_factory=dict)
+    threads: int = 0
+    """If above the worker's own number, so many."""
+    is_scored: bool = True
 
     @property
     def variation(self) -> Genes:
@@ -152,7 +175,7 @@ class Job:
 
     def passes(self, info: ModelInfo) -> range:
         """The scoring passes that it gets."""
-        return range(1 if self.tuning.fitness_only else info.passes)
+        return range(self.is_scored * (1 if self.tuning.fitness_only else info.passes))
 
 
 @dataclass(frozen=True)
@@ -165,18 +188,41 @@ class Score:
     test_error: float | None = None
     metrics: tuple[tuple[str, float], ...] = ()
     seconds: float = 0.0
+    failure: str | None = None
+    """What was raised in training or scoring, if the job's genes may be the cause."""
 
     @staticmethod
     def combined(passes: Sequence[Score]) -> Score:
         """The whole score. The first pass measures fitness."""
         seconds = sum(each.seconds for each in passes)
-        if not passes or passes[0].fitness is None:
-            return Score(seconds=seconds)
+        failure = next((each.failure for each in passes if each.failure), None)
+        if failure or not passes or passes[0].fitness is None:
+            return Score(seconds=seconds, failure=failure)
         train, test = (
             next((value for each in passes if (value := getattr(each, key)) is not None), None)
             for key in ("train_error", "test_error")
         )
         return Score(passes[0].fitness, train, test, tuple(pair for each in passes for pair in each.metrics), seconds)
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """Snapshots whose outputs are averaged."""
+
+    shares: Mapping[int, float]
+    """Each member's, by its id."""
+    score: Score
+    checkpoint: Mapping[str, Any]
+
+    def summary(self) -> dict[str, Any]:
+        """As in result.json."""
+        score, members = self.score, [{"id": id, "share": share} for id, share in self.shares.items()]
+        return {
+            "members": members,
+            "fitness": score.fitness,
+            "test_error": score.test_error,
+            "metrics": dict(score.metrics),
+        }
 
 
 @dataclass(frozen=True)
@@ -197,6 +243,10 @@ class Outcome:
     is_unchanged: bool = False
     """Whether the weights are left out because they are the job's own."""
 
+    @staticmethod
+    def failed(job: Job, reason: str) -> Outcome:
+        return Outcome(job.id, {}, {}, 0, 0.0, score=Score(failure=reason))
+
     @property
     def for_scoring(self) -> Mapping[str, Any]:
         """The carry, with the line only if a new module may not be able to stand in for the line's own."""
@@ -206,6 +256,7 @@ class Outcome:
         """What is logged."""
         score, diverged = self.score, self.score.fitness is None
         parent_a, parent_b, *_ = *map(int, candidate.parents), None, None
+        details = dict(candidate.details) | ({"failure": redact(score.failure)} if score.failure else {})
         return Record(
             id=job.id,
             generation=generation,
@@ -218,8 +269,8 @@ class Outcome:
             train_error=score.train_error,
             test_error=score.test_error,
             seconds=self.seconds + score.seconds,
-            status="diverged" if diverged else "ok",
-            details=json.loads(json.dumps(dict(candidate.details), default=lambda value: value.tolist())),
+            status="failed" if score.failure else "diverged" if diverged else "ok",
+            details=json.loads(json.dumps(details, default=lambda value: value.tolist())),
             metrics=dict(score.metrics),
             genes=dict(job.genes),
             concludes=concludes,

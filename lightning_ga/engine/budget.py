@@ -10,13 +10,16 @@ from lightning_ga.core.settings import Fitness, Stop
 from lightning_ga.core.work import Job
 from lightning_ga.storage.checkpoint import State
 
+_LEAST_PATIENCE, _REAL_GAIN, _DOUBTED_SHARE = 5, 0.003, 0.1
+
 
 class BudgetTracker:
     """Compares a run's `State` with its `stop` settings."""
 
-    def __init__(self, state: State, stop: Stop, fitness: Fitness) -> None:
+    def __init__(self, state: State, stop: Stop, fitness: Fitness, workers: int) -> None:
         """Starts the clock, from the seconds that `state` has spent."""
         self._state, self._stop, self._fitness = state, stop, fitness
+        self._workers = workers
         self._clock_zero = time.monotonic() - state.seconds
 
     def lift(self) -> None:
@@ -50,7 +53,20 @@ class BudgetTracker:
             return "finished"
         if stop.generations is not None and state.generation >= stop.generations:
             return "generations"
+        if stop.patience and state.best and state.plateau and not state.finished:
+            is_auto, gained = stop.patience == "auto", state.plateau[0]
+            patience = max(_LEAST_PATIENCE, gained // 2) if is_auto else int(stop.patience)
+            if state.generation - 1 - (gained if is_auto else state.best.generation) >= patience:
+                return "plateau"
         return "seconds" if self.is_out_of_time else None
+
+    def note_gain(self, generation: int) -> None:
+        """Call this as a generation closes. A loss on its way to 0 shrinks by a steady share, and gains nothing."""
+        state = self._state
+        cost = self._fitness.cost(state.best and state.best.fitness)
+        _, before, first = state.plateau or (0, math.inf, cost)
+        if cost < before - _REAL_GAIN * max(abs(cost), abs(first) / 10):
+            state.plateau = generation, cost, first
 
     def budget(self) -> Budget:
         """As at the generation's start, so that a replay plans the same."""
@@ -58,7 +74,23 @@ class BudgetTracker:
         steps, work = self._spent_before(0)
         is_timed = state.training_seconds and state.steps
         pace = (state.training_seconds / state.steps, state.scoring_seconds / state.evaluated) if is_timed else None
-        return Budget(self._stop, steps, round(work, 3), state.seconds, state.scoring_work, pace)
+        return Budget(
+            self._stop, steps, round(work, 3), state.seconds, state.scoring_work, pace, self._timing(), self._workers
+        )
+
+    def _timing(self) -> tuple[float, float] | None:
+        """The trial's, corrected by how long the run has really taken."""
+        state = self._state
+        if not state.timing:
+            return None
+        step, rest = state.timing
+        rest += step * state.scoring_work
+        expected = state.steps * step + state.evaluated * rest
+        taken = state.training_seconds + state.scoring_seconds
+        # The first fine-tunes also set up their lanes, so they count for less than a whole run's.
+        doubt = _DOUBTED_SHARE * (self._stop.seconds or 0) * self._workers
+        factor = (taken + doubt) / (expected + doubt) if expected else 1
+        return factor * step, factor * rest
 
     def affordable(self, jobs: Sequence[Job]) -> dict[int, int]:
         """The id and φ of the jobs to run: those for which all earlier ones are sure to leave a step."""

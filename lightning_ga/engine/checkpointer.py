@@ -15,11 +15,13 @@ from typing import Any
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.layers import Layer
 from lightning_ga.core.records import Record
+from lightning_ga.core.work import Ensemble
 from lightning_ga.storage import checkpoint
 from lightning_ga.storage.checkpoint import State
 from lightning_ga.storage.folder import FORMAT, RunFolder
 from lightning_ga.storage.history import HistoryEntry
 from lightning_ga.storage.table import IndividualsTable
+from lightning_ga.storage.tensors import TensorFiles
 
 _SECONDS_UNSAVED = 2.0
 
@@ -33,6 +35,9 @@ class Checkpointer:
         self._writer = ThreadPoolExecutor(1) if in_background else None
         self._written: Future[None] | None = None
         self._table = IndividualsTable(folder.individuals, folder.records)
+        self._files, self._needed = TensorFiles(folder.tensors), set[str]()
+        self.files_tensors = False
+        """Whether large tensors get files of their own. That is worth it for a large model."""
         self._exported: int | None = None
         self._waiting: list[HistoryEntry] = []
         self._due = 0.0
@@ -45,7 +50,7 @@ class Checkpointer:
         damaged = self._damaged
         for path in (folder.checkpoint, folder.previous_checkpoint):
             try:
-                state = checkpoint.load(path)
+                state = checkpoint.load(path, self._files)
                 break
             except checkpoint.Damaged:
                 damaged += [path] if path.exists() else []
@@ -60,7 +65,18 @@ class Checkpointer:
             raise InputError(f"{folder.path / 'history.jsonl'} is missing or cut short: the run cannot go on.")
         if damaged:
             notify(f"{damaged[0].name} is damaged. Going on from generation {state.generation}, saved before it.")
+        self._needed = self._files.names()
         return state
+
+    def set_aside(self, *parts: Any) -> None:
+        """Move the large tensors within `parts` from memory to their files, unless that would hold up a GPU."""
+        if self.files_tensors and not self._writer:
+            checkpoint.filed(checkpoint.encode(parts), self._files, set())
+            self._files.drop_pages()
+
+    def save_ensemble(self, ensemble: Ensemble) -> None:
+        self._wait()
+        checkpoint.save_tensors(self._folder.ensemble, ensemble.checkpoint, durable=True)
 
     def begin(self, state: State, layers: Sequence[Layer]) -> None:
         """Bring the folder back to `state`."""
@@ -119,7 +135,12 @@ class Checkpointer:
 
         def write() -> None:
             with self._history_cut_on_failure(before):
-                checkpoint.save_tensors(folder.checkpoint, encoded, folder.previous_checkpoint, durable=True)
+                names: set[str] = set()
+                content = checkpoint.filed(encoded, self._files, names) if self.files_tensors else encoded
+                self._files.sync(names)
+                checkpoint.save_tensors(folder.checkpoint, content, folder.previous_checkpoint, durable=True)
+            self._files.keep_only(names | self._needed)  # The checkpoint before this one needs its own.
+            self._needed = names
             new = (each for entry in entries for each in entry.individuals)
             self._table.extend(sorted(new, key=lambda each: each.id))
             self.publish(saved, None)
@@ -148,6 +169,8 @@ class Checkpointer:
         if best and state.best_checkpoint and best.id != self._exported:
             checkpoint.save_tensors(self._folder.best, state.best_checkpoint)
             self._exported = best.id
+        if not state.ensemble:
+            self._folder.ensemble.unlink(missing_ok=True)
         result = {
             "stop_reason": stop_reason,
             "generations": state.generation + bool(state.finished),
@@ -162,6 +185,7 @@ class Checkpointer:
             }
             if best and best.status == "ok"
             else None,
+            "ensemble": state.ensemble,
         }
         self._folder.write_result(result)
         return result

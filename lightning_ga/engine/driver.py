@@ -25,6 +25,7 @@ from lightning_ga.tracking.store import choose_experiment, choose_uri
 from lightning_ga.tracking.tracker import Tracker
 
 Notify = Callable[[str], None]
+_LARGE_MODEL = 8 * 2**20
 
 
 def start_tracker(config: Config, folder: RunFolder, notify: Notify) -> Tracker:
@@ -79,6 +80,8 @@ class Driver:
                         f"The code or data has changed since this run began: {what} differ. Start a new run."
                     )
             state.signature, state.scoring_work = info.signature, info.scoring_work
+            state.timing, stop = state.timing or info.timing, config.stop.in_steps(info.training_steps)
+            self._checkpointer.files_tensors = info.weight_bytes >= _LARGE_MODEL
             if config.stop.error is not None and not info.classifier:
                 raise InputError(
                     "stop.error: the classification error does not apply to this model and data. Set it to null."
@@ -87,7 +90,7 @@ class Driver:
                 self._notify(notice)
             manager = PopulationManager(
                 state, method, info, executor, self._checkpointer, self._callbacks, self._signals,
-                seed=config.seed, fitness=config.fitness, stop=config.stop,
+                seed=config.seed, fitness=config.fitness, stop=stop, threads=int(config.executor.all_threads),
             )  # fmt: skip
             replayed = ", replayed steps" if info.replaying and not info.why_not_replayed else ""
             workers = f"workers: {executor.workers}, threads each: {worker_config.threads}"
@@ -97,9 +100,11 @@ class Driver:
                 config.model.name,
                 config.method.name,
                 config.fitness,
-                config.stop,
+                stop,
                 hardware,
                 state.generation,
+                manager.outline(),
+                manager.expected_seconds(),
             )
             reason = "failed"
             try:

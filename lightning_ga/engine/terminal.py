@@ -20,6 +20,7 @@ _ENDINGS = {
     "work": "Spent the budget of work",
     "finished": "The method has finished",
     "seconds": "Spent the budget of time",
+    "plateau": "Fitness has stopped improving",
     "callback": "Stopped by a callback",
     "interrupted": "Interrupted",
     "failed": "Failed",
@@ -70,12 +71,16 @@ class Terminal(Callback):
         limits += [
             counted(value, key) for key in ("generations", "steps", "work", "seconds") if (value := getattr(stop, key))
         ]
+        if stop.patience:
+            limits.append("a plateau" if stop.patience == "auto" else f"{stop.patience} generations without a gain")
         resumed = f", resumed at generation {plan.generation}" if plan.generation else ""
         self.say(f"{plan.model} by {plan.method} on {plan.hardware}{resumed}", "bold")
         self.say(
             f"Fitness: {fitness.mode} {fitness.metric} on {fitness.split}. "
             f"Stops at: {' or '.join(limits) or 'Ctrl-C only'}."
         )
+        if parts := [*filter(None, [plan.outline]), *([f"about {_clock(plan.seconds)}"] if plan.seconds else [])]:
+            self.say(f"Plan: {'; '.join(parts)}.")
         self.say(_ROW.format("gen", "best", "mean", "δtrain", "δtest", "φ", "steps", "time"), "dim")
 
     def on_evaluate(self, generation: int, phis: dict[int, int]) -> None:
@@ -129,6 +134,11 @@ class Terminal(Callback):
             fitness = f"fitness {shown(best['fitness'], self._plan.fitness.is_error)}"
             self.say(f"Best: individual {best['id']}, {', '.join([fitness, *errors])}, φ {best['phi']}")
             self.say(f"  Model    {folder / 'best.ckpt'}\n  Report   {folder / 'report.html'}")
+            if ensemble := result["ensemble"]:
+                fitness = shown(ensemble["fitness"], self._plan.fitness.is_error)
+                self.say(
+                    f"  Ensemble {folder / 'ensemble.ckpt'}: {len(ensemble['members'])} members, fitness {fitness}"
+                )
             if (folder / "best.yaml").exists():
                 self.say(f"  Config   {folder / 'best.yaml'}")
         if result["mlflow_run_id"]:

@@ -1,6 +1,6 @@
 """The interface between the manager and an executor."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Protocol
 
 from lightning_ga.core.records import Weights
@@ -23,8 +23,8 @@ class Executor(Protocol):
     def fresh(self, seed: int) -> Weights:
         """The weights of a newly initialised network."""
 
-    def verify(self, checkpoint: Mapping[str, Any], fitness: float) -> Mapping[str, Any]:
-        """The winner's checkpoint, made to refuse any way of loading it that would not give this fitness."""
+    def call(self, method: str, *args: Any) -> Any:
+        """Have any one worker run one of its methods."""
 
     def run(
         self, jobs: Sequence[Job], wanted: Collection[int], time_left: TimeLeft, report: StepReport

@@ -19,15 +19,18 @@ _WORKERS_ON_A_GPU = 4
 
 
 def settle(settings: ExecutorSettings, trainer: TrainerArguments, width: int) -> ExecutorSettings:
-    """Give `threads` and `stack` their numbers. These ignore `workers`, so that it never changes a result."""
+    """Give `threads`, `all_threads` and `stack` their numbers. These ignore `workers`, so that it never changes a result."""
     threads, stack = settings.threads, settings.stack
+    all_threads = settings.all_threads
+    if all_threads == "auto":
+        all_threads = cores() if threads == "auto" and settings.name != "ray" else 1
     if threads == "auto":
         threads = 1 if settings.name == "ray" else max(1, cores() // width)
     if stack == "auto":
         accelerator, devices = choose_devices(trainer) if settings.name != "ray" else ("cpu", [])
         lanes = max(1, cores() // threads) if accelerator == "cpu" else len(devices)
         stack = min(_LARGEST_STACK, math.ceil(width / lanes))
-    return settings.model_copy(update={"threads": threads, "stack": stack})
+    return settings.model_copy(update={"threads": threads, "all_threads": all_threads, "stack": stack})
 
 
 def start(

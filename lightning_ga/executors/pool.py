@@ -1,7 +1,7 @@
 """Long-lived workers, wherever they live. A lost worker is replaced, and its task goes to the first that is free."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Protocol
 
@@ -74,10 +74,12 @@ class Pool:
         return self._info
 
     def fresh(self, seed: int) -> Weights:
-        return self._call_any("fresh", seed)
+        return self.call("fresh", seed)  # type: ignore[no-any-return]
 
-    def verify(self, checkpoint: Mapping[str, Any], fitness: float) -> Mapping[str, Any]:
-        return self._call_any("verify", checkpoint, fitness)
+    def call(self, method: str, *args: Any) -> Any:
+        tasks = iter([Call(method, args)])
+        (result,) = self._perform(lambda: next(tasks, None), lambda _, result: [result])
+        return result
 
     def run(
         self, jobs: Sequence[Job], wanted: Collection[int], time_left: TimeLeft, report: StepReport
@@ -92,11 +94,6 @@ class Pool:
             self._backend.retire(worker) if place in self._idle else worker.kill()
         self._threads.shutdown()
         self._backend.close()
-
-    def _call_any(self, method: str, *args: Any) -> Mapping[str, Any]:
-        tasks = iter([Call(method, args)])
-        (result,) = self._perform(lambda: next(tasks, None), lambda _, result: [result])
-        return result  # type: ignore[no-any-return]
 
     def _perform(self, take: Callable[[], Call | None], finish: Callable[[Call, Any], list[Any]]) -> Iterator[Any]:
         again: deque[Call] = deque()
@@ -124,10 +121,13 @@ class Pool:
             except WorkerLost as lost:
                 counter: Counter[Any] = losses if task else self._failed_openings
                 counter[task or place] += 1
-                if counter[task or place] == ATTEMPTS:
+                if counter[task or place] < ATTEMPTS:
+                    self._notify(f"A worker was lost ({lost}). Starting another, and trying its job again.")
+                    again.extend([task] if task else [])
+                elif task and (failure := task.as_failed(f"its worker died {ATTEMPTS} times ({lost})")):
+                    results.append((task, failure))
+                else:
                     raise RunError(f"A worker died {ATTEMPTS} times on the same job ({lost}). {lost.advice}") from None
-                self._notify(f"A worker was lost ({lost}). Starting another, and trying its job again.")
-                again.extend([task] if task else [])
                 self._workers[place].kill()
                 self._workers[place] = self._backend.start()
                 self._open(place)

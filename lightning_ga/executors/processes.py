@@ -1,9 +1,11 @@
 """Workers as processes on this machine."""
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 
 import psutil
+import torch
 
 from lightning_ga.core.process import Subprocess, obtain
 from lightning_ga.core.work import ModelInfo, WorkerConfig
@@ -22,11 +24,16 @@ class ThisMachine:
     ) -> None:
         """`automatic` allows fewer workers, as memory requires."""
         self._automatic, self._devices, self._threads, self._notify = automatic, devices, threads, notify
+        self._started = 0
         self._memory = free_memory() if automatic else math.inf
         self.workers = int(max(1, min(workers, self._memory / _BYTES_TO_IMPORT)))
 
     def start(self) -> Subprocess:
-        return obtain("lightning_ga.worker.worker.Worker", worker_environment(self._threads))
+        """CUDA does not survive a fork. A lost worker's successor is new too, since threads are at work by then."""
+        self._started += 1
+        forks = sys.platform == "linux" and not torch.cuda.device_count() and self._started <= self.workers
+        kind = "lightning_ga.worker.worker.Worker", worker_environment(self._threads)
+        return Subprocess(*kind, forks=True) if forks else obtain(*kind)
 
     def retire(self, worker: Subprocess) -> None:
         worker.release("forget")

@@ -9,6 +9,7 @@ import psutil
 import torch
 
 from lightning_ga.core.errors import InputError
+from lightning_ga.core.fork import KEPT_BY_MALLOC
 from lightning_ga.core.settings import TrainerArguments
 from lightning_ga.core.threads import short_spin
 
@@ -28,8 +29,7 @@ def worker_environment(threads: int) -> dict[str, str]:
     """The environment variables that a worker process needs before it imports torch."""
     return {
         **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads)),
-        # glibc would give each large tensor back to the system and fault it in again at the next step.
-        **dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(2**30)),
+        **dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(KEPT_BY_MALLOC)),
         **short_spin(),
         # CUDA would put all streams in 8 queues, where they wait for each other.
         "CUDA_DEVICE_MAX_CONNECTIONS": os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS", "32"),

@@ -20,6 +20,13 @@ class Call:
     job: Job | None = None
     progress: Any = None
 
+    def as_failed(self, reason: str) -> Outcome | list[Outcome] | Score | None:
+        """What stands for its result if it kills its workers, as long as one job's genes may be the cause."""
+        if not (self.job and self.job.genes):
+            return None
+        failed = Outcome.failed(self.job, reason)
+        return {"train": failed, "evaluate": [failed], "score": failed.score}[self.method]  # type: ignore[return-value]
+
 
 class Schedule(Protocol):
     """Hands out the calls that evaluate some jobs, and puts their results together."""
@@ -113,7 +120,8 @@ class Groups:
         if not self._groups or (time_left <= 0 and self._started):
             return None
         self._started, group = True, self._groups.popleft()
-        return Call("evaluate", (group, {job.id for job in group if job.id in self._wanted}), progress=self._progress)
+        only = group[0] if len(group) == 1 else None
+        return Call("evaluate", (group, {job.id for job in group if job.id in self._wanted}), only, self._progress)
 
     def finish(self, task: Call, result: list[Outcome]) -> list[Outcome]:
         return result

@@ -1,6 +1,6 @@
 """Runs every job in this process, where a debugger can follow it."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from lightning_ga.core.records import Weights
@@ -26,8 +26,8 @@ class SerialExecutor:
     def fresh(self, seed: int) -> Weights:
         return self._worker.fresh(seed)
 
-    def verify(self, checkpoint: Mapping[str, Any], fitness: float) -> Mapping[str, Any]:
-        return self._worker.verify(checkpoint, fitness)
+    def call(self, method: str, *args: Any) -> Any:
+        return getattr(self._worker, method)(*args)
 
     def run(
         self, jobs: Sequence[Job], wanted: Collection[int], time_left: TimeLeft, report: StepReport

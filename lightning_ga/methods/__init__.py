@@ -3,14 +3,15 @@
 from pkgutil import resolve_name
 
 from lightning_ga.core.base_config import BaseConfig
+from lightning_ga.methods.weights.recommended import Recommended
 from lightning_ga.methods.weights.sgd import SGD
 from lightning_ga.methods.weights.strong import Strong
-from lightning_ga.methods.weights.weight_ga import Recommended, WeightGA
+from lightning_ga.methods.weights.weight_ga import WeightGA
 
 __all__ = ["BY_NAME", "SGD", "Recommended", "Strong", "WeightGA"]
 
 _PATHS = (
-    "weights.weight_ga:Recommended",
+    "weights.recommended:Recommended",
     "weights.weight_ga:WeightGA",
     "weights.sgd:SGD",
     "weights.strong:Strong",

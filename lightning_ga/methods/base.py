@@ -1,6 +1,6 @@
 """The interface between a method and the population manager."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from lightning_ga.core.budget import Budget
 from lightning_ga.core.layers import Layer
-from lightning_ga.core.records import Candidate, Individual, Population, Weights
+from lightning_ga.core.records import Candidate, Genes, Individual, Population, Weights
 from lightning_ga.core.settings import Fitness
 
 PILOT_STEPS = 100
@@ -35,6 +35,19 @@ class Context:
     """The model's arguments that follow from the data, such as a neuron graph's `inputs` and `outputs`."""
     training_steps: int | None = None
     """The steps of one training, if `trainer` gives its length."""
+    epoch_steps: int | None = None
+    has_schedule: bool = False
+    """Whether the module has a learning-rate scheduler."""
+    record_work: float = 0.0
+    """What measuring an individual's training and test errors costs, in steps."""
+    job_work: float = 0.0
+    """What beginning and ending a fine-tune costs, in steps."""
+    gains_from_threads: bool = False
+    """Whether a line trains faster with the cores that other lines leave idle."""
+    own_genes: Genes = field(default_factory=dict)
+    """The values that the genes have in the user's own settings, where those are known."""
+    shape_genes: Collection[str] = ()
+    """The genes that change the weights' shapes. Weights fit only a child that has their parent's values of them."""
     unfinished: Sequence[Individual] = ()
     """For `conclude`: the individuals of a generation that the budget cut short."""
 
@@ -47,6 +60,9 @@ class Method(Protocol):
 
     - `needs`, a `MethodRequirements`;
     - `conclude(population, context)`, which evaluates a few more once the run stops and may return another population;
+    - `is_done(population, context)`, which ends the run, unlike `Population.final` only until its budget grows;
+    - `snapshots(population, context)`, the individuals from which an ensemble is chosen at the end;
+    - `outline(context)`, a few words on what it plans;
     - `structure_key(individual)`, which is equal for networks of one structure, if their `structure` does not tell.
     """
 

@@ -1,30 +1,33 @@
 """Genes beside φ: settings of the optimizer, and arguments of the model and the data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any, Self
 
 from numpy.random import Generator
-from pydantic import BeforeValidator, Field, model_serializer, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, model_validator
 
-from lightning_ga.core.base_config import BaseConfig, Number, Positive, key_errors
+from lightning_ga.core.base_config import BaseConfig, Number, Positive, as_list, key_errors
 from lightning_ga.core.components import is_plain
 from lightning_ga.core.errors import suggest
+from lightning_ga.core.nested import flatten
 from lightning_ga.core.records import GENE_OWNERS, Genes
 
 Integer = Annotated[int, Field(strict=True)]
 # A perturbation's standard deviation: in the logarithm, and otherwise as a share of the range.
 _LOG_STEP, _LINEAR_STEP = 0.35, 0.1
-_FROM_THE_FITTER = 0.75
+_FROM_THE_FITTER, _CHOICE_CHANGES = 0.75, 0.1
 
 
 class Distribution(BaseConfig):
-    """The values that a gene may take. Exactly one field is set."""
+    """The values that a gene may take. Exactly one field is set, besides `when`."""
 
     uniform: tuple[Number, Number] | None = None
     log: tuple[Positive, Positive] | None = None
     integer: tuple[Integer, Integer] | None = None
     choice: Annotated[list[Any], Field(min_length=1)] | None = None
+    when: dict[str, Any] | None = None
+    """The gene exists only while each of these others has this value, or one in this list."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -34,7 +37,8 @@ class Distribution(BaseConfig):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if len(given := self._as_written()) != 1:
+        given = {kind: values for kind, values in self._as_written().items() if kind != "when"}
+        if len(given) != 1:
             raise ValueError("give exactly one of uniform, log, integer and choice.")
         ((kind, values),) = given.items()
         if kind != "choice" and values[0] > values[1]:
@@ -44,8 +48,18 @@ class Distribution(BaseConfig):
         return self
 
     @model_serializer
-    def _as_written(self) -> dict[str, list[Any]]:
-        return {kind: list(values) for kind, values in self if values is not None}
+    def _as_written(self) -> dict[str, Any]:
+        return {kind: values if kind == "when" else list(values) for kind, values in self if values is not None}
+
+    def applies_to(self, genes: Genes) -> bool:
+        return all(
+            name in genes and (genes[name] == wanted or (isinstance(wanted, list) and genes[name] in wanted))
+            for name, wanted in (self.when or {}).items()
+        )
+
+    def holds(self, value: Any) -> bool:
+        """Whether this is a value of the gene's kind. It may lie outside the bounds."""
+        return value in self.choice if self.choice else type(value) in ((int,) if self.integer else (int, float))
 
     @property
     def extremes(self) -> tuple[Any, ...]:
@@ -67,7 +81,7 @@ class Distribution(BaseConfig):
         low, high = self.extremes
         step = rng.normal()
         if self.log:
-            return self._within(value * math.exp(_LOG_STEP * step))
+            return self._within(max(value, low) * math.exp(_LOG_STEP * step))
         step *= _LINEAR_STEP * (high - low)
         return self._within(value + (int(math.copysign(math.ceil(abs(step)), step)) if self.integer else step))
 
@@ -94,6 +108,8 @@ def _by_dotted_name(value: Any, prefix: str = "") -> Any:
         is_group = (
             isinstance(each, dict) and each and all(part is None or isinstance(part, dict) for part in each.values())
         )
+        if isinstance(each, dict) and isinstance(each.get("when"), dict):
+            is_group, each = False, each | {"when": flatten(each["when"])}
         found |= _by_dotted_name(each, f"{name}.") if is_group else {name: each}
     if prefix:
         return found
@@ -108,20 +124,88 @@ def _by_dotted_name(value: Any, prefix: str = "") -> Any:
     return {name: each for name, each in genes.items() if each is not None}
 
 
-GenePool = Annotated[dict[str, Distribution], BeforeValidator(lambda value: _by_dotted_name(value))]
+def _conditions_first(pool: dict[str, Distribution]) -> dict[str, Distribution]:
+    for name, gene in pool.items():
+        for other, wanted in (gene.when or {}).items():
+            if not (choices := getattr(pool.get(other), "choice", None)):
+                hint = suggest(other, (each for each in pool if pool[each].choice))
+                raise key_errors({f"{name}.when": f"'{other}' is no gene with a choice. {hint}"})
+            if wanted not in choices and not (isinstance(wanted, list) and all(each in choices for each in wanted)):
+                raise key_errors({f"{name}.when": f"{wanted!r} is not among the choices of {other}, {choices}."})
+    ordered: dict[str, Distribution] = {}
+    while ready := [name for name in pool if name not in ordered and {*(pool[name].when or ())} <= ordered.keys()]:
+        ordered |= {name: pool[name] for name in ready}
+    for name in pool.keys() - ordered.keys():
+        raise key_errors({f"{name}.when": "the conditions go round in a circle."})
+    return ordered
 
 
-def draw_genes(pool: Mapping[str, Distribution], count: int, rng: Generator) -> list[Genes]:
-    """A Latin hypercube: each gene's range is cut into `count` parts, and each part is drawn once."""
+GenePool = Annotated[
+    dict[str, Distribution], BeforeValidator(lambda value: _by_dotted_name(value)), AfterValidator(_conditions_first)
+]
+Settings = Annotated[tuple[Annotated[dict[str, Any], BeforeValidator(flatten)], ...], BeforeValidator(as_list)]
+"""Values for some of the genes, several times."""
+
+
+def extremes(pool: Mapping[str, Distribution]) -> dict[str, tuple[Genes, ...]]:
+    """For each gene, its extreme values, each with the choices under which it exists."""
+
+    def conditions(name: str) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for other, wanted in (pool[name].when or {}).items():
+            found |= conditions(other) | {other: wanted if pool[other].holds(wanted) else wanted[0]}
+        return found
+
+    return {name: tuple(conditions(name) | {name: value} for value in each.extremes) for name, each in pool.items()}
+
+
+def applying(pool: Mapping[str, Distribution], genes: Genes) -> Genes:
+    """Without the genes whose conditions do not hold."""
+    kept: dict[str, Any] = {}
+    for name, each in pool.items():
+        if name in genes and each.applies_to(kept):
+            kept[name] = genes[name]
+    return kept
+
+
+def draw_genes(
+    pool: Mapping[str, Distribution], count: int, rng: Generator, given: Sequence[Genes] = ()
+) -> list[Genes]:
+    """A Latin hypercube: each gene's range is cut into `count` parts, and each part is drawn once.
+
+    The first take what is `given` in place of that.
+    """
     quantiles = {name: (rng.permutation(count) + rng.random(count)) / count for name in pool}
-    return [{name: each.at(float(quantiles[name][index])) for name, each in pool.items()} for index in range(count)]
+    drawn = [{name: each.at(float(quantiles[name][index])) for name, each in pool.items()} for index in range(count)]
+    return [applying(pool, {**own, **wanted}) for own, wanted in zip(drawn, [*given, *[{}] * count], strict=False)]
 
 
 def cross_genes(fitter: Genes, other: Genes, rng: Generator) -> Genes:
     """Each gene comes from one of the parents, more often from the fitter."""
-    return {name: (fitter if rng.random() < _FROM_THE_FITTER else other)[name] for name in fitter}
+    taken = {name: (fitter if rng.random() < _FROM_THE_FITTER else other).get(name, fitter[name]) for name in fitter}
+    return {**other, **taken}
 
 
-def perturb_genes(pool: Mapping[str, Distribution], genes: Genes, rate: float, rng: Generator) -> Genes:
-    """Each gene changes with a chance of `rate`."""
-    return {name: pool[name].perturb(value, rng) if rng.random() < rate else value for name, value in genes.items()}
+def perturb_genes(
+    pool: Mapping[str, Distribution], genes: Genes, rate: float, rng: Generator, keeps_choices: bool = False
+) -> Genes:
+    """Each gene changes with a chance of `rate`, and one that comes to exist is drawn.
+
+    With `keeps_choices`, a choice changes far less often: unlike a number, it has no small step.
+    """
+    changed: dict[str, Any] = {}
+    for name, each in pool.items():
+        if not each.applies_to(changed):
+            continue
+        if name not in genes or not each.holds(genes[name]):
+            changed[name] = each.at(rng.random())
+        else:
+            chance = rate * (_CHOICE_CHANGES if keeps_choices and each.choice else 1)
+            changed[name] = each.perturb(genes[name], rng) if rng.random() < chance else genes[name]
+    return changed
+
+
+def with_shapes_of(donor: Genes, genes: Genes, shape_genes: Collection[str]) -> Genes:
+    """`genes` for an individual that has the weights of one with the genes `donor`."""
+    kept = {name: each for name, each in genes.items() if name not in shape_genes}
+    return kept | {name: each for name, each in donor.items() if name in shape_genes}

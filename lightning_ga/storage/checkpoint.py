@@ -14,6 +14,7 @@ from lightning_ga.core.errors import RunError
 from lightning_ga.core.records import Individual, Population, Record, Transient
 from lightning_ga.storage.files import replacing
 from lightning_ga.storage.migrations import current_fields
+from lightning_ga.storage.tensors import TensorFiles, is_large
 
 
 @dataclass
@@ -32,6 +33,14 @@ class State:
     """Those of the population and of `finished`."""
     best: Record | None = None
     best_checkpoint: Mapping[str, Any] = field(default_factory=dict)
+    incomplete: Individual | None = None
+    """The best, while it lacks its errors or its Trainer's state."""
+    ensemble: dict[str, Any] | None = None
+    """The summary of ensemble.ckpt, until training goes on."""
+    plateau: tuple[int, float, float] | None = None
+    """The last generation that brought a real gain, the best cost then, and that of generation 0."""
+    timing: tuple[float, float] | None = None
+    """As in the `ModelInfo` with which the run began."""
     evaluated: int = 0
     steps: int = 0
     seconds: float = 0.0
@@ -84,12 +93,24 @@ def encode(value: Any) -> Any:
     )
 
 
-def _decode(value: Any) -> Any:
+def filed(encoded: Any, files: TensorFiles, names: set[str]) -> Any:
+    """What `encode` gave, with each large tensor put into `files`. The `names` of those files are added."""
+    if is_large(encoded):
+        names.add(name := files.put(encoded))
+        return {"__kind__": "file", "name": name, "dtype": encoded.dtype, "shape": tuple(encoded.shape)}
+    if isinstance(encoded, dict):
+        return {key: filed(each, files, names) for key, each in encoded.items()}
+    return type(encoded)(filed(each, files, names) for each in encoded) if type(encoded) in (list, tuple) else encoded
+
+
+def _decode(value: Any, files: TensorFiles) -> Any:
     if isinstance(value, dict):
-        decoded = {key: _decode(each) for key, each in value.items() if key != "__kind__"}
+        decoded = {key: _decode(each, files) for key, each in value.items() if key != "__kind__"}
         kind = value.get("__kind__")
+        if kind == "file":
+            return files.get(**decoded)
         return _KINDS[kind](**current_fields(kind, decoded)) if kind else decoded
-    return type(value)(map(_decode, value)) if type(value) in (list, tuple) else value
+    return type(value)(_decode(each, files) for each in value) if type(value) in (list, tuple) else value
 
 
 def save_tensors(path: Path, content: Any, keep_as: Path | None = None, durable: bool = False) -> None:
@@ -101,13 +122,13 @@ def save_tensors(path: Path, content: Any, keep_as: Path | None = None, durable:
             raise error.__context__ if isinstance(error.__context__, OSError) else error from None
 
 
-def load(path: Path) -> State:
+def load(path: Path, files: TensorFiles) -> State:
     """The state in a checkpoint file, or `Damaged`."""
     try:
         with zipfile.ZipFile(path) as archive:
             if archive.testzip():  # torch.load does not verify checksums.
                 raise Damaged
-        state = _decode(torch.load(path, map_location="cpu", weights_only=True))
+        state = _decode(torch.load(path, map_location="cpu", weights_only=True), files)
     except (
         OSError,
         zipfile.BadZipFile,

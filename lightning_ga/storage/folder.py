@@ -13,7 +13,7 @@ from lightning_ga.storage.files import LOCK, locked, read_json, write_json, writ
 from lightning_ga.storage.history import History
 from lightning_ga.storage.migrations import current_settings
 
-FORMAT = 3
+FORMAT = 4
 """A field that an earlier format lacks has a default that describes it, or is supplied by `migrations`."""
 
 
@@ -33,6 +33,8 @@ class RunFolder:
         self.config = self.path / "config.yaml"
         self.individuals = self.path / "individuals.csv"
         self.best = self.path / "best.ckpt"
+        self.ensemble = self.path / "ensemble.ckpt"
+        self.tensors = self.path / "tensors"
         self.best_config = self.path / "best.yaml"
         self.logs = self.path / "logs"
         self.report = self.path / "report.html"
@@ -89,9 +91,9 @@ class RunFolder:
         write_json(self._result, result)
 
     def records(self) -> list[Record]:
-        return sorted(
-            (each for entry in self.history.entries() for each in entry.individuals), key=lambda each: each.id
-        )
+        """By id. The winner's may stand twice in the history, and then the later is the completed one."""
+        latest = {each.id: each for entry in self.history.entries() for each in entry.individuals}
+        return [latest[id] for id in sorted(latest)]
 
     def _refuse_if_used(self) -> None:
         if self._manifest.exists():
@@ -118,6 +120,7 @@ class RunFolder:
         )
         for path in own:
             path.unlink(missing_ok=True)
-        shutil.rmtree(self.logs, ignore_errors=True)
+        for path in (self.logs, self.tensors):
+            shutil.rmtree(path, ignore_errors=True)
         if not keep_folder and not any(self.path.iterdir()):
             self.path.rmdir()

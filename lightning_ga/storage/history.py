@@ -18,9 +18,9 @@ class HistoryEntry:
 
     generation: int
     individuals: tuple[Record, ...]
-    """Those evaluated since the last entry."""
+    """Those evaluated since the last entry, or the winner again with the errors that it lacked."""
     members: tuple[int, ...] | None
-    """The population's ids, best first. None if the run stopped within this generation."""
+    """The population's ids, best first. None if the entry closes no generation."""
     best: int
     """The best individual ever seen. This and what follows are for the whole run so far."""
     evaluated: int

@@ -21,6 +21,8 @@ def current_settings(stored: Any) -> Any:
     if isinstance(stored, dict):
         if stored.get("name") in ("recommended", "weight_ga") and stored.get("inherit") in ("optimizer", "schedule"):
             stored = stored | {"inherit": "line"}
+        if stored.get("name") == "recommended" and "cull_above" in stored and "replaced" not in stored:
+            stored = stored | {"name": "weight_ga"}  # Up to format 3 the default was that GA, with all keys stored.
         return {key: _path(each) if key == "class_path" else current_settings(each) for key, each in stored.items()}
     return list(map(current_settings, stored)) if isinstance(stored, list) else stored
 

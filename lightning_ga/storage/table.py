@@ -48,7 +48,7 @@ class IndividualsTable:
         rows = [row(each) for each in records]
         if not rows:
             return
-        if set(columns(rows)) - set(self._columns) or records[0].id < self._last_id:
+        if set(columns(rows)) - set(self._columns) or records[0].id <= self._last_id:
             self.rewrite()
         else:
             with writing(self._path), self._path.open("a", encoding="utf-8", newline="") as file:

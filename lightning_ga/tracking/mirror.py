@@ -56,7 +56,7 @@ class Mirror:
         client.set_experiment_tag(individuals_experiment, *self._pages.individuals_view())
         self._records: dict[int, Record] = {}
         self._backlog: deque[Iterator[None]] = deque()
-        self._read_to = 0
+        self._read_to = self._counted = 0
         self._last_saved: int | None = None
         return str(self._run_id)
 
@@ -109,6 +109,11 @@ class Mirror:
         """Log one entry, pausing after each individual."""
         self._records |= {each.id: each for each in entry.individuals}
         now = int(entry.timestamp * 1000)
+        # An entry that adds nobody has the winner again, with the errors that it lacked.
+        completes, self._counted = entry.evaluated == self._counted, entry.evaluated
+        for each in entry.individuals if completes else ():
+            if each.id in self._ids:
+                self._client.log_batch(self._ids[each.id], as_metrics(_results(each), now, entry.generation))
         ranks = {id: rank for rank, id in enumerate(entry.members or (), 1)}
         for id in sorted({*ranks, *(each.id for each in entry.individuals)}):
             # Those that never trained come by the thousand, and only the champions among them get a run.
@@ -123,7 +128,7 @@ class Mirror:
                 "diversity": entry.diversity,
             }
             metrics += as_metrics(values, now, entry.generation)
-        if entry.evaluated > self._evaluated:
+        if entry.evaluated > self._evaluated or (completes and entry.evaluated == self._evaluated):
             self._evaluated = entry.evaluated
             totals = {
                 "individuals": entry.evaluated,

@@ -68,8 +68,10 @@ def evaluate_or_fall_back(
     except Exception as error:
         results = dict.fromkeys(wanted, error)
     is_chosen_freely = worker.config.evaluator == "auto" and not worker.config.needs.evaluator
-    for each in results.values():
-        if isinstance(each, Exception) and not (is_chosen_freely or isinstance(each, StaleRecording)):
+    with_genes = {job.id for job in jobs if job.genes}
+    for id, each in results.items():
+        may_be_genes = id in with_genes and not isinstance(each, Unsupported)
+        if isinstance(each, Exception) and not (is_chosen_freely or may_be_genes or isinstance(each, StaleRecording)):
             if isinstance(each, Unsupported):
                 raise RunError(f"executor.name: the module needs a Trainer, because {each}. Use auto.") from each
             raise each

@@ -42,6 +42,8 @@ class ModuleFactory:
         self._device = device
         self.model, self._build = config.model, config.model.factory("model")
         self.model_genes: dict[str, Any] = {}
+        self.has_genes = False
+        """Whether this is within `varied`, with other arguments than the config's."""
         # A factory may hand out one module every time, or build each around one backbone. Such tensors are the
         # user's, and only copies are trained.
         first = compat.within_compiled(built := self._build())
@@ -87,14 +89,17 @@ class ModuleFactory:
     def varied(self, genes: Genes) -> Iterator[None]:
         """Within this block, modules are built with the arguments that `genes` give the model."""
         before = self.model, self._build, self.model_genes, self.as_built
-        if not (arguments := genes_of("model", genes)):
+        arguments = genes_of("model", genes)
+        if all(repr(self.model_genes.get(name, self)) == repr(each) for name, each in as_genes(arguments).items()):
             yield
             return
+        had_genes, self.has_genes = self.has_genes, True
         try:
             self.set_arguments(arguments)
             yield
         finally:
             self.model, self._build, self.model_genes, self.as_built = before
+            self.has_genes = had_genes
 
     def overrides(self, instance: object, hook: str) -> bool:
         """Whether a module or DataModule has its own version of one of Lightning's hooks."""

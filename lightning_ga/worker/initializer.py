@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
-from lightning_ga.core.records import Weights
+from lightning_ga.core.records import Weights, shapes_of
 from lightning_ga.core.seeds import derive
 from lightning_ga.worker.data.feeds import Feed
 from lightning_ga.worker.data.loaders import Data, map_loaders
@@ -29,12 +29,16 @@ class WeightInitializer:
         self._first_batch = map_loaders(_first_batch_only, feeds)
 
     def initial(self, seed: int) -> Weights:
-        if self._config.start_from:
+        if self._config.start_from and not self._factory.has_genes:
             return self._ancestor
         key = seed, repr(self._factory.model_genes)
         if key not in self._latest:  # Founders often share their ancestor.
             self._latest = {key: self.fresh(seed)}
-        return self._latest[key]
+        fresh = self._latest[key]
+        if self._config.start_from:  # A gene may have changed shapes.
+            own, theirs = shapes_of(fresh), shapes_of(self._ancestor)
+            return {key: self._ancestor[key] if theirs.get(key) == own[key] else each for key, each in fresh.items()}
+        return fresh
 
     @cached_property
     def _ancestor(self) -> Weights:

@@ -46,7 +46,7 @@ def own_random_numbers() -> Iterator[None]:
 
 
 @contextmanager
-def isolated(config: WorkerConfig, show_warnings: bool = False) -> Iterator[None]:
+def isolated(config: WorkerConfig, show_warnings: bool = False, threads: int = 0) -> Iterator[None]:
     """Silence Lightning and set torch up as the config says, then restore both and the caller's random state."""
     loggers = [logging.getLogger(name) for name in _LOGGERS]
     levels = [logger.level for logger in loggers]
@@ -56,7 +56,7 @@ def isolated(config: WorkerConfig, show_warnings: bool = False) -> Iterator[None
             noise = r"lightning\.|lightning_(fabric|utilities)|pytorch_lightning|torch\.utils\.data|lightning_ga"
             warnings.filterwarnings("ignore", module=noise if show_warnings else "")
             _set_levels(loggers, [logging.ERROR] * len(loggers))
-            _set_torch(config.threads, *config.torch_defaults)
+            _set_torch(max(config.threads, threads), *config.torch_defaults)
             yield
     finally:
         _set_levels(loggers, levels)

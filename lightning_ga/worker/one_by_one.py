@@ -1,5 +1,6 @@
 """The ordinary way to train, which serves any module: a Trainer for each job, and one for each scoring pass."""
 
+import functools
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from lightning.pytorch import LightningModule
 
+from lightning_ga.core.errors import InputError, first_line
 from lightning_ga.core.records import Weights, without_line
 from lightning_ga.core.work import Job, Outcome, Progress, Score
 from lightning_ga.worker.export import to_checkpoint
@@ -26,7 +28,7 @@ class OneByOneEvaluator:
         self._worker = worker
 
     def evaluate(self, jobs: Sequence[Job], wanted: Collection[int], report: Progress) -> dict[int, Outcome]:
-        return {job.id: self._one(job, report) for job in jobs if job.id in wanted}
+        return {job.id: or_failed(job, functools.partial(self._one, job, report)) for job in jobs if job.id in wanted}
 
     def release(self) -> None:
         pass
@@ -37,6 +39,18 @@ class OneByOneEvaluator:
             passes = job.passes(worker.info) if outcome.weights else ()
             scores = [worker.scorer.score(outcome.weights, each, outcome.for_scoring) for each in passes]
         return replace(outcome, score=Score.combined(scores))
+
+
+def or_failed(job: Job, attempt: Callable[[], Outcome]) -> Outcome:
+    """An exception is the run's end under the user's own settings, and only the individual's if genes changed them."""
+    try:
+        return attempt()
+    except InputError:
+        raise
+    except Exception as error:
+        if not job.genes:
+            raise
+        return Outcome.failed(job, first_line(error))
 
 
 def train(worker: Worker, job: Job, report: Callable[[int], None] = do_nothing) -> Outcome:

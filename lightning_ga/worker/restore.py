@@ -13,6 +13,7 @@ from lightning_ga.core.errors import RunError
 from lightning_ga.core.records import ATTRIBUTES_KEY, DROPPED_KEY, GENES_KEY, LACKS_KEY
 from lightning_ga.core.work import WorkerConfig
 from lightning_ga.worker.data.loaders import Data
+from lightning_ga.worker.ensemble import joined
 from lightning_ga.worker.factory import ModuleFactory, do_nothing, inherit
 from lightning_ga.worker.isolation import isolated
 from lightning_ga.worker.lines.attributes import set_attributes
@@ -35,6 +36,11 @@ def restore(config: WorkerConfig, checkpoint: Mapping[str, Any]) -> LightningMod
         with factory.varied(checkpoint.get(GENES_KEY, {})):
             module, _ = _rebuilt(factory, lambda: Data(factory, for_scoring=False), checkpoint)
     return module.cpu().eval()
+
+
+def restore_ensemble(config: WorkerConfig, checkpoint: Mapping[str, Any]) -> LightningModule:
+    """The module that ensemble.ckpt describes."""
+    return joined([restore(config, each) for each in checkpoint["members"]], checkpoint["shares"], checkpoint["part"])
 
 
 def verified(worker: Worker, checkpoint: Mapping[str, Any], fitness: float) -> Mapping[str, Any]:
@@ -84,7 +90,8 @@ def _loaded(module: LightningModule, checkpoint: Mapping[str, Any]) -> Lightning
     """What `load_from_checkpoint` does with a module that it has built."""
     own = {key: copy.copy(each) for key, each in checkpoint.items()}  # The hook may change it.
     module.configure_model()
-    module.on_load_checkpoint(own)
+    if "pytorch-lightning_version" in own:  # An ensemble's members are bare weights, which no hook has saved.
+        module.on_load_checkpoint(own)
     inherit(module, own["state_dict"])
     if dropped := checkpoint.get(DROPPED_KEY):
         module.load_state_dict(dropped, strict=False)

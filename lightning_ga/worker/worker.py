@@ -4,7 +4,7 @@ import copy
 import gc
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,18 +12,24 @@ import numpy as np
 import torch
 
 from lightning_ga.core import wire
-from lightning_ga.core.errors import InputError, RunError
+from lightning_ga.core.errors import RunError
+from lightning_ga.core.frozen import packed, unpacked
 from lightning_ga.core.records import GENES_KEY, Genes, Weights, genes_of
 from lightning_ga.core.seeds import derive
-from lightning_ga.core.work import Job, ModelInfo, Outcome, Progress, Score, WorkerConfig
+from lightning_ga.core.work import Ensemble, Job, ModelInfo, Outcome, Progress, Score, WorkerConfig
 from lightning_ga.worker import evaluators, one_by_one
 from lightning_ga.worker.checks.genes import try_genes
 from lightning_ga.worker.checks.inspection import inspect_model
-from lightning_ga.worker.data.loaders import Data
+from lightning_ga.worker.checks.timing import time_steps
+from lightning_ga.worker.data.loaders import Data, map_loaders
+from lightning_ga.worker.ensemble import choose
+from lightning_ga.worker.export import to_checkpoint
 from lightning_ga.worker.factory import ModuleFactory
 from lightning_ga.worker.initializer import WeightInitializer
 from lightning_ga.worker.isolation import isolated, seed_all
 from lightning_ga.worker.lines.keeper import LineKeeper
+from lightning_ga.worker.replay.direct_pass import score_in_lane
+from lightning_ga.worker.replay.evaluator import ReplayEvaluator
 from lightning_ga.worker.restore import verified
 from lightning_ga.worker.scoring.scorer import Scorer
 from lightning_ga.worker.training.fine_tune import FineTuner
@@ -51,17 +57,13 @@ class Worker:
             weights = {} if known else self.initializer.initial(derive(config.seed, "survey"))
             self.info = info = known or inspect_model(factory, data, tuner, weights)
             factory.layout, self.lines.plans_from_length = info.layout, info.reads_phi
-            if not info.scores_test:
-                data.loaders.pop("test", None)
-            self.scorer = Scorer(
-                factory, data, tuner.optimizers, info.classifier, info.eval_batch_multiplier, info.logs_fitness
-            )
-            self.scorer.module_of_line = self._module_of_line
+            self._make_scorer()
             if known:
                 self.evaluator = evaluators.build(self)
             else:
-                self.info = replace(info, notices=(*info.notices, *try_genes(self, weights)))
+                self.info = try_genes(self, weights)
                 self.evaluator, self.info = evaluators.choose(self)
+                self.info = replace(self.info, timing=time_steps(self) if config.needs.plans else None)
         gc.freeze()
         return self.info
 
@@ -72,24 +74,55 @@ class Worker:
 
     def evaluate(self, jobs: Sequence[Job], wanted: Collection[int], report: Progress) -> list[Outcome]:
         """Train and score the `wanted` jobs. The others only fill their places in a batch."""
-        with self._working(collect=any(job.phi for job in jobs)):
-            return evaluators.evaluate_or_fall_back(self, jobs, wanted, report)
+        frozen = self.info.frozen
+        with self._working(collect=any(job.phi for job in jobs), threads=jobs[0].threads):
+            outcomes = evaluators.evaluate_or_fall_back(self, [unpacked(each, frozen) for each in jobs], wanted, report)
+            return [packed(each, frozen) for each in outcomes]
 
     def train(self, job: Job, report: Callable[[int], None]) -> Outcome:
         """Train one job under a Trainer. With `score`, this lets several workers share a generation's last jobs."""
-        with self._working(), self.varied(job.variation) as worker:
-            return one_by_one.train(worker, self.ready(job), report)
+
+        def trained() -> Outcome:
+            with self.varied(job.variation) as worker:
+                return one_by_one.train(worker, self.ready(unpacked(job, self.info.frozen)), report)
+
+        with self._working(threads=job.threads):
+            return packed(one_by_one.or_failed(job, trained), self.info.frozen)
 
     def score(self, trained: Job, scoring_pass: int) -> Score:
         """The part of a score that one pass gives, for a job that has the weights and the carry of its outcome."""
-        self.factory.logger.individual = trained.id
-        with self._working(), self.factory.varied(trained.variation):
-            return self.scorer.score(trained.weights or {}, scoring_pass, trained.carry)
+        self.factory.logger.individual, job = trained.id, unpacked(trained, self.info.frozen)
 
-    def verify(self, checkpoint: Mapping[str, Any], fitness: float) -> Mapping[str, Any]:
+        def scored() -> Outcome:
+            with self._for_scoring(job.variation) as worker:
+                return Outcome(
+                    job.id, {}, {}, 0, 0.0, score=worker.scorer.score(job.weights or {}, scoring_pass, job.carry)
+                )
+
+        with self._working(threads=job.threads):
+            return one_by_one.or_failed(job, scored).score
+
+    def complete(self, winner: Job, lacks_trainer: bool) -> tuple[Mapping[str, Any] | None, Score]:
+        """The checkpoint that a Trainer would have for a line from a lane, and the passes that are for the record."""
+        job, checkpoint = unpacked(winner, self.info.frozen), None
+        with self._working(threads=job.threads):
+            if lacks_trainer and "line" in job.carry:
+                with self.varied(job.variation) as worker:
+                    line = self.lines.open(job, worker.data, worker.tuner)
+                    checkpoint = to_checkpoint(self.factory, line.module, job.weights or {}, job.carry, line.trainer)
+            scores = [self.score_changed(job, each, lambda _: nullcontext()) for each in job.passes(self.info)[1:]]
+        return checkpoint, Score.combined([Score(fitness=0.0), *scores])
+
+    def verify(self, checkpoint: Mapping[str, Any], fitness: float, genes: Genes) -> Mapping[str, Any]:
         """The winner's checkpoint, made to refuse any way of loading it that would not give this fitness."""
-        with self._working(), self.factory.varied(checkpoint.get(GENES_KEY, {})):
-            return verified(self, checkpoint, fitness)
+        with self._working(), self._for_scoring({**genes, **checkpoint.get(GENES_KEY, {})}) as worker:
+            return verified(worker, checkpoint, fitness)
+
+    def ensemble(self, snapshots: Sequence[Job], to_beat: float) -> Ensemble | None:
+        """The best ensemble of these, if its cost is lower. Not every module's outputs can be averaged."""
+        with self._working(threads=snapshots[0].threads), suppress(Exception):
+            return choose(self, [unpacked(each, self.info.frozen) for each in snapshots], to_beat)
+        return None
 
     def close(self) -> None:
         """End the loaders' workers, and let go of the model and the data."""
@@ -114,23 +147,35 @@ class Worker:
 
     @contextmanager
     def varied(self, genes: Genes) -> Iterator[Self]:
-        """A worker that trains as `genes` say. All individuals are scored on the same data, whatever their genes."""
+        """A worker that trains as `genes` say. It scores on the same data as all others, unless they change that."""
         with self.factory.varied(genes):
             if not self.data_genes(genes):
                 yield self
                 return
-            varied = copy.copy(self)
-            varied.data = Data(self.factory, genes_of("data", genes), for_scoring=False)
-            try:
-                if varied.data.training_size != self.data.training_size:
-                    raise InputError(
-                        f"method.genes: {dict(genes)} changes the number of training examples. A gene that moves "
-                        "the split could train on the validation data."
-                    )
-                varied.tuner = FineTuner(self.factory, varied.data)
+            varied, scores_on_own = copy.copy(self), not genes.keys().isdisjoint(self.info.scoring_genes)
+            varied.data = Data(self.factory, genes_of("data", genes), for_scoring=scores_on_own)
+            varied.tuner = FineTuner(self.factory, varied.data)
+            with ExitStack() as stack:
+                stack.callback(varied.data.release)
+                if scores_on_own:
+                    stack.callback(Worker._make_scorer(varied).release)
                 yield varied
-            finally:
-                varied.data.release()
+
+    def score_changed(
+        self, job: Job, index: int, change: Callable[[Any], AbstractContextManager[Any]], batches: int | None = None
+    ) -> Score:
+        """One pass, or its first `batches`, while the job's module is within the context that `change` gives for it."""
+        with self._for_scoring(job.variation) as worker, ExitStack() as stack:
+            scorer, plan = worker.scorer, worker.scorer.passes[index]
+            feeds = map_loaders(lambda each: each.sample(batches), plan.sets) if batches else scorer.feeds(plan)
+            lanes, replaying = self.evaluator, self.info.replaying
+            if isinstance(lanes, ReplayEvaluator) and worker is self and replaying and replaying.direct[index]:
+                with (lane := lanes.lane_with(job)).stream, change(lane.module):
+                    logged, count = score_in_lane(self, lane, plan, feeds)
+            else:
+                ready = lambda module: stack.enter_context(change(module))  # noqa: E731
+                logged, count = scorer.run(plan, job.weights or {}, feeds, job.carry, ready)
+        return scorer.to_score(plan, logged, count.error(), 0.0)
 
     def data_genes(self, genes: Genes) -> Genes:
         """Those of `genes` on which the training data depends."""
@@ -144,6 +189,23 @@ class Worker:
         batches = self.config.trainer.accumulate_grad_batches
         return self.data.training_feeds(job.seed, job.position * batches, steps * batches)
 
+    def _make_scorer(self) -> Scorer:
+        info, optimizers = self.info, self.tuner.optimizers
+        if not info.scores_test:
+            self.data.loaders.pop("test", None)
+        self.scorer = Scorer(
+            self.factory, self.data, optimizers, info.classifier, info.eval_batch_multiplier, info.logs_fitness
+        )
+        self.scorer.module_of_line = self._module_of_line
+        return self.scorer
+
+    @contextmanager
+    def _for_scoring(self, genes: Genes) -> Iterator[Self]:
+        """`varied`, without setting up data that only training needs."""
+        needs_data = not genes.keys().isdisjoint(self.info.scoring_genes)
+        with self.factory.varied(genes), self.varied(genes if needs_data else {}) as worker:
+            yield worker
+
     @contextmanager
     def _module_of_line(self, weights: Weights, carry: Mapping[str, Any]) -> Iterator[Any]:
         module = self.lines.open(Job(0, 0, 0, weights, 0, carry=carry), self.data, self.tuner).module
@@ -154,9 +216,9 @@ class Worker:
         module.to(device)
 
     @contextmanager
-    def _working(self, show_warnings: bool = False, collect: bool = True) -> Iterator[None]:
+    def _working(self, show_warnings: bool = False, collect: bool = True, threads: int = 0) -> Iterator[None]:
         try:
-            with isolated(self.config, show_warnings):
+            with isolated(self.config, show_warnings, threads):
                 yield
         except (MemoryError, RuntimeError) as error:
             if isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error)):

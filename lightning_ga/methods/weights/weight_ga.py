@@ -1,6 +1,6 @@
 """K. Pawełczyk, M. Kawulok and J. Nalepa, "Genetically-Trained Deep Neural Networks", GECCO 2018 Companion.
 
-`WeightGA` has the paper's defaults, and `Recommended` is the same GA with ours. docs/algorithm.md describes both.
+`WeightGA` has the paper's defaults. docs/algorithm.md describes it.
 """
 
 import functools
@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from lightning_ga.core.base_config import BaseConfig, Count, Number, Positive, Rate, Whole, key_errors
-from lightning_ga.core.errors import RunError
+from lightning_ga.core.errors import RunError, suggest
 from lightning_ga.core.records import (
     Candidate,
     Individual,
@@ -29,7 +29,15 @@ from lightning_ga.core.settings import AnyCase, Auto
 from lightning_ga.core.work import MethodRequirements
 from lightning_ga.methods import selection as selections
 from lightning_ga.methods.base import Context
-from lightning_ga.methods.genes import GenePool, cross_genes, draw_genes, perturb_genes
+from lightning_ga.methods.genes import (
+    GenePool,
+    Settings,
+    cross_genes,
+    draw_genes,
+    extremes,
+    perturb_genes,
+    with_shapes_of,
+)
 from lightning_ga.methods.naming import NameOrCode, find
 from lightning_ga.methods.selection import Pair, Selection
 from lightning_ga.methods.weights import crossover as crossovers
@@ -63,6 +71,7 @@ class WeightGA(BaseConfig):
     mutation_strength: Positive = 1.0
     phi: PhiGene = PhiGene()
     genes: GenePool = Field(default_factory=dict)
+    enqueue: Settings = ()
     gene_mutation_rate: Rate = 1.0
     inherit: Inherits = "weights"
     schedule: Schedule = "module"
@@ -71,10 +80,13 @@ class WeightGA(BaseConfig):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.elite >= self.population:
-            raise key_errors(
-                {"elite": f"{self.elite} leaves no room for children in a population of {self.population}."}
-            )
+        if self.elite >= (size := self.population if isinstance(self.population, int) else 2):
+            raise key_errors({"elite": f"{self.elite} leaves no room for children in a population of {size}."})
+        for name, value in (item for each in self.enqueue for item in each.items()):
+            if name not in self.genes:
+                raise key_errors({"enqueue": f"'{name}' is no gene. {suggest(name, self.genes)}"})
+            if not self.genes[name].holds(value):
+                raise key_errors({"enqueue": f"{value!r} is no value that {name} can take."})
         return self
 
     @property
@@ -84,28 +96,26 @@ class WeightGA(BaseConfig):
     @property
     def needs(self) -> MethodRequirements:
         self._operators()  # Report a wrong name before anything trains.
-        genes = {name: each.extremes for name, each in self.genes.items()}
-        return MethodRequirements(genes, self.align, self.inherit == "line", self.schedule == "constant")
+        return MethodRequirements(extremes(self.genes), self.align, self.inherit == "line", self.schedule == "constant")
 
     def start(self, context: Context) -> Population:
         if not self.phi.max:
             context.budget.require_a_limit_besides_steps()
-        count = max(self.founders or 0, self.population)
+        count = max(self.founders or 0, self.population, len(self.enqueue))
         phis = [self.phi.draw(context.rng) for _ in range(count)]
         if not self.phi.evolves:  # Extra founders cost no extra steps.
             phis = [math.ceil(each * self.population / count) for each in phis]
         tuning = replace(self._tuning, length=self._line_steps(max(phis), context) if self.inherit == "line" else None)
         founders = context.evaluate(
             Candidate(phi, operators=("init",), genes=genes, tuning=tuning, shares_ancestor=self.shared_ancestor)
-            for phi, genes in zip(phis, draw_genes(self.genes, count, context.rng), strict=True)
+            for phi, genes in zip(phis, draw_genes(self.genes, count, context.rng, self.enqueue), strict=True)
         )
         costs = [each.cost for each in founders if not each.diverged] or [0.0]
         memory = {"best_founder": min(costs), "median_founder": statistics.median(costs), "best": self._best(founders)}
-        members = ranked(founders)[: self.population] if self.founders else founders
+        members = ranked(founders)[: self.population] if self.founders or count > self.population else founders
         return Population(tuple(members), memory, _have_ended(members))
 
     def advance(self, population: Population, context: Context) -> Population:
-        selection, crossover, mutation = self._operators()
         rng = context.rng
         members = ranked(population.members)
         elites = [each for each in members[: self.elite] if not each.diverged]
@@ -117,15 +127,10 @@ class WeightGA(BaseConfig):
             else each
             for each in members[len(elites) :]
         ]
-        pairs = list(selection(stand_ins, others, rng))
-        if len(pairs) != len(others):
-            raise RunError(f"method.selection returned {len(pairs)} pairs where {len(others)} are needed.")
+        pairs = self.pairs(stand_ins, others, context)
         # A generator, so that only the manager holds the untrained weights.
         children = context.evaluate(
-            self._mutate(
-                self._mate(pair, crossover, context), self._heated(mutation, pair, population, context), context
-            )
-            for pair in pairs
+            self.mutated(self._mate(pair, context), pair, population, context) for pair in pairs
         )
         is_final = _have_ended(children)
         if not (elites or is_final) and all(self._is_culled(each, population, context) for each in children):
@@ -138,7 +143,7 @@ class WeightGA(BaseConfig):
             greedy_soup(best, context.layers, context.evaluate)
 
     def _operators(self) -> tuple[Selection, Crossover, Mutation]:
-        """Built anew for each generation, so that none can keep state that the checkpoint lacks."""
+        """Built anew for each use, so that none can keep state that the checkpoint lacks."""
         return (
             find(self.selection, selections.BY_NAME, "method.selection"),
             find(self.crossover, crossovers.BY_NAME, "method.crossover"),
@@ -173,39 +178,43 @@ class WeightGA(BaseConfig):
             omega = _PAPER_OMEGA if context.fitness.is_error and self.phi.max else None
         return individual.diverged or individual.cost > context.fitness.cost(omega)
 
-    def _mate(self, pair: Pair, crossover: Crossover, context: Context) -> Candidate:
+    def pairs(self, elites: Sequence[Individual], others: Sequence[Individual], context: Context) -> list[Pair]:
+        """The parents that selection gives each of the others."""
+        pairs = list(self._operators()[0](elites, others, context.rng))
+        if len(pairs) != len(others):
+            raise RunError(f"method.selection returned {len(pairs)} pairs where {len(others)} are needed.")
+        return pairs
+
+    def _mate(self, pair: Pair, context: Context) -> Candidate:
         rng = context.rng
         a, b = pair if rng.random() < 0.5 else pair[::-1]
-        copy = Candidate(
-            a.phi if self.phi.evolves else self.phi.max,
-            _trained(a),
-            (a.id,),
-            ("copy",),
-            genes=a.genes,
-            tuning=self._tuning,
-            carry=a.carry,
-        )
-        if rng.random() >= self.crossover_rate:
+        phi = a.phi if self.phi.evolves else self.phi.max
+        child = Candidate(phi, last_weights(a), (a.id,), ("copy",), genes=a.genes, tuning=self._tuning, carry=a.carry)
+        if rng.random() < self.crossover_rate:
+            child = self.crossed(child, a, b, context)
+            if self.phi.evolves:
+                phi, cut = self.phi.cross(a.phi, b.phi, rng)
+                child = replace(child, phi=phi, details={**child.details, "phi_cut": cut})
+            fitter, other = ranked(pair)
+            child = replace(child, genes=cross_genes(fitter.genes, other.genes, rng))
+        genes = perturb_genes(self.genes, child.genes, self.gene_mutation_rate, rng, keeps_choices=True)
+        operators = (*child.operators, "genes") if genes != child.genes else child.operators
+        return replace(child, operators=operators, genes=with_shapes_of(a.genes, genes, context.shape_genes))
+
+    def crossed(self, copy: Candidate, a: Individual, b: Individual, context: Context) -> Candidate:
+        """`copy`, a child of `a` alone, with the weights of both parents if their genes give them the same shapes."""
+        if any(a.genes.get(name) != b.genes.get(name) for name in context.shape_genes):
             return copy
-        layers = [each for each in context.layers if each.is_in(_trained(a), _trained(b))]
-        aligned, order = (
-            align(_trained(a), _trained(b), layers) if len(layers) == len(context.layers) else (_trained(b), {})
-        )
-        weights, details = crossover(_trained(a), aligned, layers, rng)
-        details = {**details, "_order": order} if order else details
-        phi = copy.phi
-        if self.phi.evolves:
-            phi, cut = self.phi.cross(a.phi, b.phi, rng)
-            details = {**details, "phi_cut": cut}
-        fitter, other = ranked(pair)
+        first, second = last_weights(a), last_weights(b)
+        layers = [each for each in context.layers if each.is_in(first, second)]
+        aligned, order = align(first, second, layers) if len(layers) == len(context.layers) else (second, {})
+        weights, details = self._operators()[1](first, aligned, layers, context.rng)
         return replace(
             copy,
-            phi=phi,
             weights=weights,
             parents=(a.id, b.id),
             operators=("crossover",),
-            details=details,
-            genes=cross_genes(fitter.genes, other.genes, rng),
+            details={**details, "_order": order} if order else details,
             tuning=replace(copy.tuning, refresh="share_b" in details),
         )
 
@@ -217,47 +226,22 @@ class WeightGA(BaseConfig):
         heat = temperature(min(each.cost for each in pair), population.memory["median_founder"], ideal)
         return functools.partial(gaussian, heat=self.mutation_strength * heat)
 
-    def _mutate(self, child: Candidate, mutation: Mutation, context: Context) -> Candidate:
+    def mutated(self, child: Candidate, pair: Pair, population: Population, context: Context) -> Candidate:
+        """The child of `pair`, by chance with one layer or its φ mutated."""
         rng = context.rng
-        if (genes := perturb_genes(self.genes, child.genes, self.gene_mutation_rate, rng)) != child.genes:
-            child = replace(child, operators=(*child.operators, "genes"), genes=genes)
         if rng.random() >= self.mutation_rate:
             return child
+        mutation = self._heated(self._operators()[2], pair, population, context)
         child = replace(child, operators=(*child.operators, "mutation"))
         part = int(rng.integers(len(context.layers) + self.phi.evolves))
         if part == len(context.layers):
             phi, what = self.phi.mutate(child.phi, rng)
             return replace(child, phi=phi, details={**child.details, "mutated": what})
         assert child.weights is not None
-        if not context.layers[part].is_in(child.weights):
+        if not context.layers[part].is_in(child.weights, *([context.fresh()] if context.shape_genes else ())):
             return replace(child, operators=child.operators[:-1])
         weights, details = mutation(child.weights, context.layers[part], context.fresh, rng)
         return replace(child, weights=weights, details={**child.details, **details})
-
-
-class Recommended(WeightGA):
-    """The default method: lines from one ancestor are averaged in each generation, and their rates evolve."""
-
-    name: Literal["recommended"] = "recommended"  # type: ignore[assignment]
-    population: Count = 2
-    elite: Whole = 0
-    founders: Count | None = 8
-    shared_ancestor: bool = True
-    selection: NameOrCode = "truncation"
-    crossover: NameOrCode = "average"
-    crossover_rate: Rate = 1.0
-    mutation_rate: Rate = 0.0
-    phi: PhiGene = PhiGene(min=1000, max=1000)
-    genes: GenePool = Field({"optimizer.lr_factor": {"log": [0.03, 10]}}, validate_default=True)
-    inherit: Inherits = "line"
-    average: Rate = 1.0
-    soup: Whole = 5
-
-    @classmethod
-    def expand(cls, value: Any) -> Any:
-        """Whoever names a mutation wants it to happen."""
-        names_one = isinstance(value, dict) and value.get("mutation") is not None
-        return {"mutation_rate": WeightGA().mutation_rate, **value} if names_one else value
 
 
 def _have_ended(individuals: Sequence[Individual]) -> bool:
@@ -265,6 +249,6 @@ def _have_ended(individuals: Sequence[Individual]) -> bool:
     return {each.ended for each in individuals if not each.diverged} == {True}
 
 
-def _trained(individual: Individual) -> Weights:
-    """Training goes on from the last step. An average of the steps before it lags behind."""
+def last_weights(individual: Individual) -> Weights:
+    """Those from which training goes on. An average of the steps before the last lags behind."""
     return individual.carry.get("weights", individual.weights)  # type: ignore[no-any-return]

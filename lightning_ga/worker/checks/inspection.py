@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from lightning.pytorch import LightningModule
 
+from lightning_ga.core import wire
 from lightning_ga.core.batches import length, loss_of
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.layers import Layer
@@ -36,6 +37,7 @@ from lightning_ga.worker.training.validation import asks_trainer_for, needs_vali
 # Errors are counted in batches as large as keep the largest activation within this size.
 _SCORING_BYTES, _WIDEST = 24 * 2**20, 64
 _LARGER_ON_A_GPU = 8
+_WORTH_SHARING = 2**16
 
 
 def inspect_model(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights) -> ModelInfo:
@@ -74,6 +76,15 @@ def _training_steps(config: WorkerConfig, data: Data) -> int | None:
         size and settings.max_epochs and settings.max_epochs * math.ceil(size / settings.accumulate_grad_batches)
     )
     return min(filter(None, (by_epochs, settings.max_steps)), default=None)
+
+
+def _frozen(module: LightningModule, before: Weights, after: Weights) -> Weights:
+    fixed = {key for key, each in module.state_dict(keep_vars=True).items() if not getattr(each, "requires_grad", True)}
+    return {
+        key: each
+        for key, each in before.items()
+        if key in fixed and wire.is_dense(each) and each.nbytes >= _WORTH_SHARING and torch.equal(each, after[key])
+    }
 
 
 def _try(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights) -> ModelInfo:
@@ -130,6 +141,10 @@ def _try(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights)
     scorer = scorer_for(classifier, logs_fitness)
     higher_is_better = try_scoring(scorer, config.fitness.metric, weights)
     examples = sum(each.examples() for each in leaves(scorer.passes[0].sets))
+    # A stream's length is not worth reading it for.
+    for_record = [each for plan in scorer.passes[1:] for each in leaves(plan.sets)]
+    recorded = sum(each.examples() if each.is_sized else examples for each in for_record)
+    in_a_step = 3 * examples_in(seen.batch) * config.trainer.accumulate_grad_batches
     return ModelInfo(
         layers=layers,
         untouched=tuple(key for key in weights if key not in evolving),
@@ -143,7 +158,11 @@ def _try(factory: ModuleFactory, data: Data, tuner: FineTuner, weights: Weights)
         weight_bytes=size_in_bytes(weights),
         activation_bytes=activation_bytes,
         reads_phi=reads_phi,
-        scoring_work=examples / (3 * examples_in(seen.batch) * config.trainer.accumulate_grad_batches),
+        scoring_work=examples / in_a_step,
+        record_work=recorded / in_a_step,
+        epoch_steps=data.epoch_size and math.ceil(data.epoch_size / config.trainer.accumulate_grad_batches),
+        has_schedule=bool(seen.intervals),
+        frozen=_frozen(module, weights, after),
         examples=examples,
         arguments=genes_of("model", factory.model_genes),
         training_steps=_training_steps(config, data),

@@ -13,7 +13,7 @@ from torch.utils.data import ConcatDataset, DataLoader
 
 from lightning_ga import compat
 from lightning_ga.core.batches import length
-from lightning_ga.core.errors import InputError
+from lightning_ga.core.errors import InputError, first_line
 from lightning_ga.core.seeds import derive
 from lightning_ga.worker.data.feeds import Draws, IndexedSource, Place, StreamSource
 from lightning_ga.worker.data.indexed import is_indexed
@@ -138,8 +138,9 @@ class Data:
     def drop_test(self, error: Exception) -> None:
         """Go on without test data, which has raised `error`."""
         self.loaders.pop("test", None)
-        cause = f"{type(error).__name__}: {str(error).partition('\n')[0]}"
-        self._notices.append(f"There will be no test results, because the test data cannot be scored ({cause}).")
+        self._notices.append(
+            f"There will be no test results, because the test data cannot be scored ({first_line(error)})."
+        )
 
     @cached_property
     def validation(self) -> Any:
@@ -194,11 +195,6 @@ class Data:
     @property
     def comes_from_module(self) -> bool:
         return self._owner("train") is self._module
-
-    @property
-    def training_size(self) -> list[int | None]:
-        """The examples in each training data set that knows."""
-        return [length(getattr(each, "dataset", None)) for each in leaves(self.loaders["train"])]
 
     @property
     def is_one_indexed_loader(self) -> bool:

@@ -57,6 +57,10 @@ class ScoringSet:
             raise InputError(f"data: the {self._split} loader yields no batch.")
         return Feed(self._loader, len(first), lambda: first)
 
+    @property
+    def is_sized(self) -> bool:
+        return length(self._loader) is not None
+
     def examples(self) -> int:
         """How many are scored. For a stream with a length, as if every batch were like the first."""
         if self._indexed and self._indexed.loader.batch_sampler is not None:

@@ -30,7 +30,7 @@ def train_on(worker: Worker, job: Job, report: Callable[[int], None]) -> Outcome
     if watch.diverged:
         return Outcome(job.id, {}, {}, watch.steps, time.perf_counter() - started)
     to_host, weights = HostTensors(), weights_of(module)
-    is_reshaped = shapes_of(weights) != worker.info.signature["the model's tensors"]
+    is_reshaped = shapes_of(weights) != shapes_of(job.weights or {})
     carry: dict[str, Any] = {
         "line": keeper.pause(line, data, to_host),
         "ended": line.ended,

@@ -1,5 +1,6 @@
 """One line of descent while a worker has it: a live Trainer in the middle of `fit`."""
 
+import copy
 import random
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
@@ -41,7 +42,7 @@ class Course:
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
-        rates = Rates(plain["rates"]["given"], dict(plain["rates"]["peaks"]))
+        rates = Rates(**copy.deepcopy(plain["rates"]))
         return cls(**{**plain, "length": Length(*plain["length"]), "rates": rates})
 
 

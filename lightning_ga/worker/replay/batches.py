@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from lightning_ga.compat import tree_flatten, tree_unflatten
+from lightning_ga.compat import tree_flatten, tree_leaves, tree_map, tree_unflatten
+from lightning_ga.core.memory import size_in_bytes
 from lightning_ga.core.work import Job
 from lightning_ga.worker.data.feeds import Draws, IndexedSource
 from lightning_ga.worker.data.indexed import Indexed
@@ -54,6 +56,38 @@ def taken_apart(batches: Sequence[Any]) -> tuple[Any, list[Tensor], Callable[[Se
 
     shapes = tuple((each.shape, each.dtype) if isinstance(each, Tensor) else type(each) for each in leaves)
     return (str(structure), shapes), tensors, rebuild
+
+
+class SharedBatches:
+    """One stretch of batches, loaded once for all the jobs that train on it."""
+
+    def __init__(self, batches: Iterator[Any], room: int, sets_generator: bool) -> None:
+        """`room` is in bytes. `sets_generator` says that loading one seeds the step's random numbers."""
+        self._batches, self._room, self._sets_generator = batches, room, sets_generator
+        self._kept: list[tuple[Any, Tensor | None]] = []
+
+    def read(self, own: Callable[[int], Iterator[Any]]) -> Iterator[Any]:
+        """`own` loads the stretch from some batch on, for a job that has come to where no more fit."""
+        for place in itertools.count():
+            if place == len(self._kept) and not self._load():
+                yield from own(place)
+                return
+            batch, generator = self._kept[place]
+            if generator is not None:
+                torch.set_rng_state(generator)
+            yield tree_map(lambda each: each.clone() if isinstance(each, Tensor) else each, batch)
+
+    def _load(self) -> bool:
+        if self._room < 0:
+            return False
+        room, self._room = self._room, -1  # If loading raises, each job is to meet that for itself.
+        batch = next(self._batches)
+        self._kept.append((batch, torch.get_rng_state() if self._sets_generator else None))
+        if all(isinstance(each, Tensor | str | int | float | None) for each in tree_leaves(batch)):
+            self._room = room - size_in_bytes(dict(enumerate(tree_leaves(self._kept[-1]))))
+            return True
+        del self._kept[-1]  # It cannot be copied.
+        return False
 
 
 class ReadAhead:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from lightning.pytorch import LightningModule
 from torch import nn
 
+from lightning_ga.core.errors import first_line
+from lightning_ga.core.memory import size_in_bytes
 from lightning_ga.core.records import Tuning, Weights
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.work import Job, Outcome, Replaying, Way
@@ -70,8 +72,7 @@ def _replayed(lanes: ReplayEvaluator, job: Job) -> Outcome:
         return result
     if isinstance(result, Unsupported):
         raise result
-    first_line = str(result).partition("\n")[0]
-    raise Unsupported(f"its step fails outside the Trainer's loop: {type(result).__name__}: {first_line}") from result
+    raise Unsupported(f"its step fails outside the Trainer's loop: {first_line(result)}") from result
 
 
 def _check_definitions(worker: Worker, way: Way) -> None:
@@ -85,7 +86,10 @@ def _check_definitions(worker: Worker, way: Way) -> None:
         raise Unsupported("it trains on several loaders")
     if way != "graphs" and worker.factory.is_compiled:
         raise Unsupported("it is compiled")
-    if way == "tapes" and worker.info.weight_bytes + worker.info.activation_bytes > _LARGEST_TAPED:
+    if (
+        way == "tapes"
+        and worker.info.weight_bytes - size_in_bytes(worker.info.frozen) + worker.info.activation_bytes > _LARGEST_TAPED
+    ):
         raise Unsupported("it is so large that Python takes little of its time")
     if way == "tapes" and not resident_data(worker) and worker.data.is_one_indexed_loader:
         batches = itertools.islice(worker.data.training_feeds(worker.config.seed, 0, 0), _BATCHES_COMPARED)

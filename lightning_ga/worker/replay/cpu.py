@@ -14,15 +14,21 @@ from lightning_ga.worker.replay.tape import Tape
 _DONE = SimpleNamespace(query=lambda: True, synchronize=lambda: None)
 
 
-class Stream(nullcontext[None]):
+class Stream:
     """Records steps on tapes. Without `records`, each step runs its Python, which may then read tensors."""
 
     device, is_queued = torch.device("cpu"), False
 
     def __init__(self, records: bool) -> None:
-        super().__init__()
         self.records = records
         self._reads: NoUnseenReads | None = None
+
+    def __enter__(self) -> None:
+        """Adam's moments of a dead unit shrink until they are denormal, and each operation on them is very slow."""
+        torch.set_flush_denormal(True)
+
+    def __exit__(self, *_: object) -> None:
+        torch.set_flush_denormal(False)
 
     def record(self, step: Callable[[], Any]) -> tuple[Callable[[], None], None]:
         """Run `step`, and return a function that replays it."""

@@ -69,6 +69,8 @@ class ReplayEvaluator:
 
     def _takes(self, job: Job) -> bool:
         """A line that has been under a Trainer stays there, as does one whose epochs have changed their length."""
+        if not job.genes.keys().isdisjoint(self._worker.info.scoring_genes):
+            return False
         if job.tuning.inherit != "line":
             return not (job.tuning.only or job.tuning.with_validation)
         saved, worker = job.carry.get("line"), self._worker
@@ -100,6 +102,13 @@ class ReplayEvaluator:
     def idle_lane(self) -> Lane:
         """The one that was used last."""
         return next(reversed(self._lanes.values()))
+
+    def lane_with(self, job: Job) -> Lane:
+        """One that has the job's model and weights."""
+        lane, job = self._prepare(self._worker, job, self._place_for(job, ()))
+        with lane.stream:
+            lane.load(job.weights or {})
+        return lane
 
     def _take_turns(self, worker: Worker, waiting: deque[Job]) -> None:
         indexed = worker.data.indexed_source().indexed if worker.data.is_one_indexed_loader else None
@@ -160,7 +169,7 @@ class ReplayEvaluator:
         with factory.varied(job.variation):
             checkpoint = to_checkpoint(factory, fit.lane.module, fit.weights, {}) if fit.weights else {}
         outcome = Outcome(job.id, fit.weights, checkpoint, fit.steps, 0.0, fit.carry)
-        if fit.weights and (replaying := self._worker.info.replaying):
+        if fit.weights and job.is_scored and (replaying := self._worker.info.replaying):
             self._scorer.start(fit, outcome, replaying, self.most_lanes)
         else:
             self._done[job.id] = outcome

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from lightning_ga.worker.isolation import seed_all
 from lightning_ga.worker.lines import summary
 from lightning_ga.worker.lines.line import Course
 from lightning_ga.worker.replay import update
-from lightning_ga.worker.replay.batches import ReadAhead, line_tasks, plan_rows, taken_apart, tasks
+from lightning_ga.worker.replay.batches import ReadAhead, SharedBatches, line_tasks, plan_rows, taken_apart, tasks
 from lightning_ga.worker.replay.conditions import Unsupported
 from lightning_ga.worker.replay.guard import is_checked
 from lightning_ga.worker.replay.lane import PLANNED_STEPS, Lane
@@ -46,14 +47,20 @@ def _groups(optimizer: Optimizer, overrides: OptimizerOverrides) -> list[dict[st
     return [group | each for group, each in zip(optimizer.param_groups, overrides.steered(optimizer), strict=True)]
 
 
+@dataclass
+class Shared:
+    """What one job leaves for the next."""
+
+    schedules: dict[bytes, OptimizerSchedule] = field(default_factory=dict)
+    batches: dict[str, SharedBatches] = field(default_factory=dict)
+
+
 class LaneFit:
     """Take `turns` to their end, each within `with lane.stream:`. The attributes then hold the result."""
 
-    def __init__(
-        self, worker: Worker, lane: Lane, job: Job, reader: ReadAhead | None, schedules: dict[bytes, OptimizerSchedule]
-    ) -> None:
-        """`reader` is shared with the other jobs that train on the same data, and `schedules` with all."""
-        self.job, self.lane, self._worker, self._reader, self._schedules = job, lane, worker, reader, schedules
+    def __init__(self, worker: Worker, lane: Lane, job: Job, reader: ReadAhead | None, shared: Shared) -> None:
+        """`reader` is shared with the other jobs that train on the same data now."""
+        self.job, self.lane, self._worker, self._reader, self._shared = job, lane, worker, reader, shared
         self.steps = 0
         self.weights: dict[str, Tensor] = {}
         """Empty if training diverged."""
@@ -87,7 +94,7 @@ class LaneFit:
         summary.load_optimizers([optimizer], job.carry.get("line", {}))
         overrides = OptimizerOverrides([optimizer], job, course.rates if course else None)
         first = _groups(optimizer, overrides)
-        schedule = self._shared(OptimizerSchedule(lane.trainer, len(feed)), length)
+        schedule = self._schedule(OptimizerSchedule(lane.trainer, len(feed)), length)
         left = self._steps_left(course) if course else math.inf
         self._phi = int(min(left, math.inf if job.tuning.whole else job.phi))
         average = WeightAverage([optimizer], job)
@@ -99,9 +106,11 @@ class LaneFit:
             settings = steered(own, overrides, optimizer, self.steps)
             with_first = np.concatenate([[update.settings_of(first)], settings])
             if not follower:
-                tensors = update.varying(optimizer, genes_of("optimizer", job.genes), with_first)
+                tensors = update.varying(
+                    optimizer, [each.rpartition(".")[2] for each in genes_of("optimizer", job.genes)], with_first
+                )
                 follower = lane.follow(optimizer, first, tensors)
-            is_steady = update.varying(optimizer, {}, with_first) <= tensors
+            is_steady = update.varying(optimizer, (), with_first) <= tensors
             if not is_steady or update.built_in(optimizer, now, tensors) != follower.built_in:
                 raise Unsupported("its schedule changes a setting that the recording has built in")
             if lane.data:
@@ -191,27 +200,40 @@ class LaneFit:
         every = places(len(feed), self._worker.config.trainer.accumulate_grad_batches, before)
         return itertools.batched(itertools.islice(every, steps), PLANNED_STEPS)  # noqa: B911 (the last is shorter)
 
-    def _shared(self, own: OptimizerSchedule, length: Length) -> OptimizerSchedule:
+    def _schedule(self, own: OptimizerSchedule, length: Length) -> OptimizerSchedule:
         """The schedule of an earlier job with the same settings, if there is one."""
         if not (key := own.key(repr((self.lane.model_genes, length)))):
             return own
-        self._schedules[key] = schedule = self._schedules.pop(key, own)
-        if len(self._schedules) > _MOST_SCHEDULES:
-            del self._schedules[next(iter(self._schedules))]
+        schedules = self._shared.schedules
+        schedules[key] = schedule = schedules.pop(key, own)
+        if len(schedules) > _MOST_SCHEDULES:
+            del schedules[next(iter(schedules))]
         return schedule
 
     def _source(self, feed: Any, steps: int, course: Course | None = None) -> Iterator[Any]:
         """The job's batches or, if the data is on the GPU, their indices."""
         if not (self.lane.data or self._reader or course):
             return itertools.chain.from_iterable(itertools.repeat(feed))
-        source = self._worker.data.indexed_source()
-        wanted = line_tasks(source, course.draws, *self._place(course)) if course else tasks(source, self.job)
-        if self.lane.data:
-            return wanted
-        if not self._reader:
-            return source.indexed.fetch(wanted)
+        source, reader = self._worker.data.indexed_source(), self._reader
         stretches = self._stretches(feed, steps, course.steps if course else 0)
-        return self._reader.read(wanted, sum(step.batches for each in stretches for step in each))
+        start = (course.draws, *self._place(course)) if course else None
+
+        def wanted() -> Iterator[Any]:
+            return line_tasks(source, *start) if start else tasks(source, self.job)
+
+        if self.lane.data:
+            return wanted()
+        count = sum(step.batches for each in stretches for step in each)
+
+        def loaded(first: int) -> Iterator[Any]:
+            rest = itertools.islice(wanted(), first, None)
+            return reader.read(rest, count - first) if reader else source.indexed.fetch(rest)
+
+        if not (start and self.job.shares_batches):
+            return loaded(0)
+        if (key := repr((start, count, self._worker.data_genes(self.job.variation)))) not in self._shared.batches:
+            self._shared.batches = {key: SharedBatches(loaded(0), self._worker.config.cache_bytes // 2, not reader)}
+        return self._shared.batches[key].read(loaded)
 
     def _planned(self, source: Iterator[Any], steps: Sequence[Place], settings: Any) -> list[tuple[int, ...]]:
         """For data on the GPU: queue the table of these steps, and return the sizes of each one's batches."""

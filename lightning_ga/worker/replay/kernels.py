@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from lightning_ga import compat
 from lightning_ga.compat import TorchDispatchMode, tree_leaves
+from lightning_ga.worker.replay import convolution
 from lightning_ga.worker.replay.conditions import Unsupported
 
 _ATEN = torch.ops.aten
@@ -21,7 +22,11 @@ _UNSEEN_READS = {
     *("ctc_loss", "_pack_padded_sequence", "_pad_packed_sequence", "tensor_split", "apply_", "map_"),
 }
 _MASK, _SLOW_TO_START, _SMALL = _ATEN.bernoulli_.float, {_ATEN.gelu.default, _ATEN.gelu_backward.default}, 2**14
-_ARITHMETIC = {getattr(_ATEN, name + end).Tensor for name in ("add", "sub", "mul", "div") for end in ("", "_")}
+_ARITHMETIC = {
+    getattr(packet, overload): packet.Tensor
+    for packet in (getattr(_ATEN, name + end) for name in ("add", "sub", "mul", "div") for end in ("", "_"))
+    for overload in ("Tensor", "Scalar")
+}
 
 
 class QuickKernels(TorchDispatchMode):
@@ -65,7 +70,15 @@ def quicker(op: Any, args: Any, kwargs: Any) -> Any:
         return _mask_maker(args[0].shape, args[1])
     if op in _SLOW_TO_START and args[0].numel() <= _SMALL:
         return functools.partial(compat.without_onednn, compat.bare(op))  # Its set-up takes longer than the work.
+    if op is _ATEN.convolution.default and convolution.is_small(*args[:2], *args[3:]):
+        return convolution.forward
+    if op is _ATEN.convolution_backward.default and convolution.is_small(*args[1:3], *args[4:-1]):
+        return convolution.backward
     return op
+
+
+COMPOSED = convolution.forward, convolution.backward
+"""Those of `quicker` that are made of other kernels, which a tape takes one by one."""
 
 
 def _mask_maker(shape: torch.Size, chance: float) -> Callable[[Tensor, float], Tensor]:
@@ -86,8 +99,8 @@ def quickest_call(op: Any, kernel: Any, args: Any, kwargs: Any) -> tuple[Callabl
     if kernel is not op:
         return kernel, args, kwargs
     # A Python number would be made a tensor, and that converted, at every call.
-    if op in _ARITHMETIC and _is_wide(args[0]) and isinstance(args[1], int | float):
-        args = (args[0], args[0].new_tensor(args[1]), *args[2:])
+    if op in _ARITHMETIC and _is_wide(args[0]) and isinstance(args[1], int | float) and len(args) == 2:
+        op, args = _ARITHMETIC[op], (args[0], args[0].new_tensor(args[1]))
     elif op is compat.FOREACH_ADD.Scalar and all(_is_wide(each) and not each.dim() for each in args[0]):
         op, args = compat.FOREACH_ADD.List, (args[0], [each.new_tensor(args[1]) for each in args[0]])
     return _binding(op, args, kwargs) or compat.bare(op), args, kwargs

@@ -16,7 +16,7 @@ from torch import Tensor
 from lightning_ga import compat
 from lightning_ga.compat import TorchDispatchMode
 from lightning_ga.worker.replay.conditions import Unsupported
-from lightning_ga.worker.replay.kernels import quicker, quickest_call, require_repeatable
+from lightning_ga.worker.replay.kernels import COMPOSED, quicker, quickest_call, require_repeatable
 
 _ATEN = torch.ops.aten
 
@@ -51,6 +51,9 @@ class Tape(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kernel, kwargs = quicker(op, args, kwargs), kwargs or {}
+        if kernel in COMPOSED:
+            with self:
+                return kernel(*args, **kwargs)
         require_repeatable(op, given := _tensors([*args, *kwargs.values()]))
         before = _as_now(args), {name: _as_now(each) for name, each in kwargs.items()}
         known = set(map(compat.storage_id, given))

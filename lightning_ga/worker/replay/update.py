@@ -4,7 +4,7 @@ torch's optimizers take only the rate as a tensor. So where weight decay varies,
 where momentum, the betas or epsilon vary, the step of SGD or Adam is spelled out here.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ def settings_of(groups: Groups) -> list[tuple[Any, ...]]:
     ]
 
 
-def varying(optimizer: Optimizer, genes: Mapping[str, Any], settings: np.ndarray) -> frozenset[str]:
+def varying(optimizer: Optimizer, genes: Collection[str], settings: np.ndarray) -> frozenset[str]:
     """The `SETTINGS` to keep in tensors: the rate, the genes, and those that change in these first steps."""
     changes = (settings != settings[0]).any((0, 1))
     found = {name for name, changed in zip(SETTINGS, changes, strict=True) if changed or name in genes}

@@ -128,9 +128,17 @@ class Scorer:
         )
 
     def run(
-        self, plan: Pass, weights: Weights, feeds: Any, carry: Carry | None = None
+        self,
+        plan: Pass,
+        weights: Weights,
+        feeds: Any,
+        carry: Carry | None = None,
+        ready: Callable[..., Any] = do_nothing,
     ) -> tuple[dict[str, float], ErrorCount]:
-        """What the module logs in one pass over `feeds`, and the errors counted. `carry` is the individual's."""
+        """What the module logs in one pass over `feeds`, and the errors counted.
+
+        `carry` is the individual's. `ready` gets the module just before the first batch.
+        """
         carry = carry or {}
 
         def as_after_fitting(trainer: Trainer, module: LightningModule) -> None:
@@ -147,13 +155,14 @@ class Scorer:
                 raise _NeedsItsLine
             if self._has("on_fit_start") or carry.get("attributes"):
                 module.eval()
+            ready(module)
 
         try:
             return self.measure(plan, self._factory.module(weights), feeds, carry, as_after_fitting)
         except _NeedsItsLine:
             assert self.module_of_line
             with self.module_of_line(weights, carry) as module:
-                return self.measure(plan, as_it_is(module), feeds, carry, do_nothing)
+                return self.measure(plan, as_it_is(module), feeds, carry, lambda _, module: ready(module))
 
     def measure(
         self, plan: Pass, module: LightningModule, feeds: Any, carry: Carry, prepare: Callable[..., None]

@@ -27,6 +27,8 @@ class Rates:
     """That of the fastest group, as the module configured it."""
     peaks: dict[int, list[float]] = field(default_factory=dict)
     """For each optimizer, the highest rate that each of its groups has had."""
+    given_each: list[float] = field(default_factory=list)
+    """`given`, for each optimizer by itself."""
 
     def note(self, optimizers: Sequence[Optimizer]) -> None:
         """Take in the rates that apply to the next step."""
@@ -41,36 +43,46 @@ class OptimizerOverrides:
     def __init__(self, optimizers: Sequence[Optimizer], job: Job, rates: Rates | None = None) -> None:
         """`rates` are those of the line so far, if the fine-tune goes on with one."""
         self.steps, self.rates = 0, rates or Rates()
-        self._tuning, self._phi, self._settings = job.tuning, job.phi, genes_of("optimizer", job.genes)
+        self._tuning, self._phi, self._optimizers = job.tuning, max(1, job.phi), optimizers
+        self._genes = genes_of("optimizer", job.genes)
         self._wrapped: dict[Optimizer, Any] = {}
         groups = [group for each in optimizers for group in each.param_groups]
-        _check(self._settings, groups)
+        _check(self._genes, optimizers)
         # The module may step optimizers of its own, or they may choose their own rates.
         has_rates = bool(groups) and all(group.get("lr") is not None for group in groups)
-        self._steers = has_rates and bool(self._settings or job.tuning.cosine or job.tuning.momentum)
+        self._steers = has_rates and bool(self._genes or job.tuning.cosine or job.tuning.fall or job.tuning.momentum)
         if has_rates and not self.rates.given:
-            self.rates.given = max(float(each.get("max_lr", each.get("initial_lr", each["lr"]))) for each in groups)
-        self._factor = self._settings.pop("lr_factor", 1.0)
-        if "lr" in self._settings:  # The fastest group gets this rate, and the others keep their ratio to it.
-            self._factor *= self._settings.pop("lr") / (self.rates.given or 1.0)
+            self.rates.given = fastest_rate(groups)
+        if has_rates and not self.rates.given_each:
+            self.rates.given_each = [fastest_rate(each.param_groups) for each in optimizers]
         self._has_decay = any(each.get("weight_decay") for each in groups)
 
     def plan(self, optimizer: Optimizer, group: dict[str, Any]) -> tuple[float, dict[str, Any]]:
         """The factor for a group's rate, and the other settings that are replaced."""
+        number = self._optimizers.index(optimizer)
+        its_own = genes_of(str(number), self._genes)
+        settings = {name: each for name, each in self._genes.items() if "." not in name} | its_own
+        factor = self._genes.get("lr_factor", 1.0) * its_own.get("lr_factor", 1.0)
+        if "lr" in settings:  # The fastest group gets this rate, and the others keep their ratio to it.
+            factor *= settings.pop("lr") / (
+                (self.rates.given_each[number] if "lr" in its_own else self.rates.given) or 1
+            )
         own = {
             name: each
-            for name, each in self._settings.items()
+            for name, each in settings.items()
             if ("betas" if name in _BETAS else name) in group
             # Groups that are exempt from weight decay, such as biases, stay so.
             and (name != "weight_decay" or group[name] or not self._has_decay)
         }
         momentum = self._tuning.momentum
         if momentum and isinstance(optimizer, SGD) and not own.get("momentum", group["momentum"]):
-            return self._factor * (1 - momentum), own | {"momentum": momentum}  # Steps as long as before.
-        return self._factor, own
+            return factor * (1 - momentum), own | {"momentum": momentum}  # Steps as long as before.
+        return factor, own
 
     def rate(self, factor: float, scheduled: Any, peak: Any, step: Any) -> Any:
         """The rate of a step that counts from 0. The last three arguments may be arrays."""
+        if fall := self._tuning.fall:
+            factor = factor * (fall[0] + (fall[1] - fall[0]) * step / self._phi)
         if not self._tuning.cosine:
             return factor * scheduled
         start, end = self._tuning.cosine
@@ -124,8 +136,23 @@ class OptimizerOverrides:
         return steered_step
 
 
-def _check(settings: dict[str, Any], groups: list[dict[str, Any]]) -> None:
-    known = {name for group in groups for name in group} - {"params", "initial_lr"}
-    known |= {"lr_factor", *(_BETAS if "betas" in known else ())}
-    for name in settings.keys() - known:
-        raise InputError(f"method.genes.optimizer.{name}: the optimizer has no such setting. {suggest(name, known)}")
+def fastest_rate(groups: Sequence[dict[str, Any]]) -> float:
+    """The highest rate that the module has configured for these groups, whatever a scheduler has made of it."""
+    return max((float(each.get("max_lr", each.get("initial_lr", each["lr"]))) for each in groups), default=0.0)
+
+
+def _check(genes: dict[str, Any], optimizers: Sequence[Optimizer]) -> None:
+    for gene in genes:
+        number, _, name = gene.rpartition(".")
+        chosen = [each for place, each in enumerate(optimizers) if number in ("", str(place))]
+        if number and not chosen:
+            raise InputError(
+                f"method.genes.optimizer.{gene}: the module has no optimizer {number}. It has {len(optimizers)}, "
+                "counted from 0."
+            )
+        known = {key for each in chosen for group in each.param_groups for key in group} - {"params", "initial_lr"}
+        known |= {"lr_factor", *(_BETAS if "betas" in known else ())}
+        if name not in known:
+            raise InputError(
+                f"method.genes.optimizer.{gene}: the optimizer has no such setting. {suggest(name, known)}"
+            )
