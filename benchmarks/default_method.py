@@ -4,7 +4,6 @@ They need the `benchmarks` extra, Debian's dataset-fashion-mnist and fortunes, a
 """
 
 import json
-import statistics
 import sys
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import loopback
 import plain_fit
 import platformdirs
 import torch
-from rows import Rows, experiments
+from rows import experiments
 from tasks import TASKS
 
 RIVALS, RIVAL_SECONDS = ("optuna", "asha", "pbt"), 60
@@ -53,7 +52,9 @@ def rivals(given, names):
                 fill(rows, f"{name} {each}", 0, plain_fit.fit, TASKS[name], 0, averaged=each == "averaged")
             helps = values(rows, f"{name} averaged", "val_loss") < values(rows, f"{name} plain", "val_loss")
             for rival in RIVALS:  # PBT trains without a schedule, where averaging matters most.
-                fill(rows, f"{name} {rival}", seed, rival_row, rival, name, seed, RIVAL_SECONDS, helps or rival == "pbt")
+                fill(
+                    rows, f"{name} {rival}", seed, rival_row, rival, name, seed, RIVAL_SECONDS, helps or rival == "pbt"
+                )
 
 
 if __name__ == "__main__":

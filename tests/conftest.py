@@ -10,7 +10,7 @@ from tests.support import ROOT
 
 gc.set_threshold(100_000)  # As in the command.
 os.environ.update(PRIVATE_ENVIRONMENT)
-pytest.register_assert_rewrite("tests.executors.contract", "tests.tracking.stores")
+pytest.register_assert_rewrite("tests.executors.contract", "tests.tracking.stores", "tests.worker.replay.lanes")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

@@ -21,7 +21,7 @@ class OnGpu(m.Classifier):
         return super().loss(batch)
 
 
-@pytest.mark.parametrize("executor", ["serial", "replayed", "stacked"])
+@pytest.mark.parametrize("executor", ["serial", "replayed"])
 def test_the_gpu_gives_the_cpus_individuals(executor):
     expected = evolve(m.Classifier, m.Points).individuals
     run = evolve(OnGpu, m.Points, trainer={"accelerator": "auto"}, executor={"name": executor})
@@ -29,15 +29,14 @@ def test_the_gpu_gives_the_cpus_individuals(executor):
     assert all(each.is_cpu for each in torch.load(run.best_checkpoint, weights_only=True)["state_dict"].values())
 
 
-@pytest.mark.parametrize("executor", ["serial", "stacked"])
-def test_the_host_does_not_wait_for_the_gpu_between_steps(executor):
+def test_the_host_does_not_wait_for_the_gpu_between_steps():
     class Strict(OnGpu):
         def training_step(self, batch, batch_idx):
             torch.cuda.set_sync_debug_mode("error" if 3 <= batch_idx < 7 else "default")
             return self.loss(batch)
 
     try:
-        run = evolve(Strict, m.Points, trainer={"accelerator": "gpu"}, executor={"name": executor})
+        run = evolve(Strict, m.Points, trainer={"accelerator": "gpu"})
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert set(run.individuals.steps) == {8}
@@ -48,10 +47,10 @@ class Indexing(m.Classifier):
         return self.loss(batch) / (1 + batch_idx)
 
 
-def test_auto_replays_or_else_stacks_or_else_trains_one_by_one():
+def test_auto_replays_or_else_trains_one_by_one():
     settings = small(trainer={"accelerator": "gpu"}, executor={"name": "auto", "stack": 4})
     surveys = [lightning_ga.check(each, m.Points, **settings) for each in (m.Classifier, Indexing, m.TwoOptimizers)]
-    assert [(bool(each.replaying), bool(each.stacking)) for each in surveys] == [(1, 0), (0, 1), (0, 0)]
+    assert [bool(each.replaying) for each in surveys] == [True, False, False]
 
 
 def test_check_says_why_steps_are_not_replayed():
@@ -62,7 +61,7 @@ def test_check_says_why_steps_are_not_replayed():
         executor={"name": "auto"},
     )
     output = CliRunner().invoke(main, ["check", "--config", config]).output
-    assert "Replayed on the GPU: no, because it optimises manually" in output
+    assert "Replayed steps: no, because it optimises manually" in output
 
 
 def test_a_killed_run_resumes_to_the_same_bits():

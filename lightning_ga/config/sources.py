@@ -139,8 +139,8 @@ def _merged_value(key: str, old: Any, new: Any) -> Any:
     if not isinstance(new, dict):
         return new
     old = _as_mapping(key, old)
-    if len(old) == len(new) == 1 and {*old, *new} <= _DISTRIBUTIONS:
-        return new
+    if old and new.keys() & _DISTRIBUTIONS and {*old, *new} <= {*_DISTRIBUTIONS, "when"}:
+        return {name: each for name, each in old.items() if name == "when"} | new
     # Another class or method does not take the earlier one's arguments.
     names = ("class_path", "python_object", "name") if key == "method" else ("class_path", "python_object")
     before, after = ([each[name] for name in names if name in each] for each in (old, new))

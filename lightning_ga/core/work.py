@@ -144,6 +144,11 @@ class ModelInfo:
     """The batch size of a family's own evaluator."""
 
     @property
+    def shares_loading(self) -> bool:
+        """Whether lines that train on the same batches save the time of loading them."""
+        return bool(self.replaying and not self.replaying.resident)
+
+    @property
     def gains_from_threads(self) -> bool:
         return self.activation_bytes >= _WORTH_THREADS and not (self.replaying and self.replaying.way == "graphs")
 
@@ -167,6 +172,7 @@ class Job:
     threads: int = 0
     """If above the worker's own number, so many."""
     is_scored: bool = True
+    shares_batches: bool = False
 
     @property
     def variation(self) -> Genes:

@@ -161,6 +161,7 @@ class PopulationManager:
             record_work=self._info.record_work,
             job_work=_JOB_WORK if self._info.replaying and not self._info.gains_from_threads else _JOB_WORK / 8,
             gains_from_threads=self._threads > 1,
+            shares_loading=self._info.shares_loading,
             own_genes=self._info.own_genes,
             shape_genes=self._info.shape_genes,
             fitness=self._fitness,
@@ -242,11 +243,16 @@ class PopulationManager:
                 raise RunError(f"The method asked for φ = {phi}, which is below 0.")
             name, position = shared if each.shares_batches else (id, self._position)
             seed = derive(self._seed, "individual", name)
-            origin = derive(self._seed, "ancestor") if each.shares_ancestor else None
+            origin = derive(self._seed, "ancestor") if each.shares_ancestor else derive(self._seed, "individual", id)
             job = Job(
                 id, seed, phi, each.weights, position, each.genes, each.tuning, each.carry, origin, each.structure
             )
-            jobs.append(packed(replace(job, threads=self._threads // len(candidates)), self._info.frozen))
+            jobs.append(
+                packed(
+                    replace(job, threads=self._threads // len(candidates), shares_batches=each.shares_batches),
+                    self._info.frozen,
+                )
+            )
             self._position += phi
         return jobs
 

@@ -19,7 +19,7 @@ _WORKERS_ON_A_GPU = 4
 
 
 def settle(settings: ExecutorSettings, trainer: TrainerArguments, width: int) -> ExecutorSettings:
-    """Give `threads`, `all_threads` and `stack` their numbers. These ignore `workers`, so that it never changes a result."""
+    """Give the threads and `stack` their numbers. These ignore `workers`, so that it never changes a result."""
     threads, stack = settings.threads, settings.stack
     all_threads = settings.all_threads
     if all_threads == "auto":

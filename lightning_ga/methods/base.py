@@ -44,6 +44,8 @@ class Context:
     """What beginning and ending a fine-tune costs, in steps."""
     gains_from_threads: bool = False
     """Whether a line trains faster with the cores that other lines leave idle."""
+    shares_loading: bool = False
+    """Whether candidates that share their batches save time."""
     own_genes: Genes = field(default_factory=dict)
     """The values that the genes have in the user's own settings, where those are known."""
     shape_genes: Collection[str] = ()

@@ -14,6 +14,11 @@ _MOVED = {
     **{f"methods.{name}": f"methods.wiring.{name}" for name in ("epnet", "gnarl", "maniezzo", "neat")},
     **{f"methods.{name}": f"methods.cnn.{name}" for name in ("cgp_cnn", "codeepneat")},
 }
+_KEYS_OF_THE_GA = {
+    *("name", "population", "elite", "founders", "shared_ancestor", "cull_above", "selection", "crossover"),
+    *("crossover_rate", "align", "mutation", "mutation_rate", "mutation_strength", "phi", "genes"),
+    *("gene_mutation_rate", "inherit", "schedule", "average", "soup"),
+}
 
 
 def current_settings(stored: Any) -> Any:
@@ -21,7 +26,7 @@ def current_settings(stored: Any) -> Any:
     if isinstance(stored, dict):
         if stored.get("name") in ("recommended", "weight_ga") and stored.get("inherit") in ("optimizer", "schedule"):
             stored = stored | {"inherit": "line"}
-        if stored.get("name") == "recommended" and "cull_above" in stored and "replaced" not in stored:
+        if stored.get("name") == "recommended" and stored.keys() == _KEYS_OF_THE_GA:
             stored = stored | {"name": "weight_ga"}  # Up to format 3 the default was that GA, with all keys stored.
         return {key: _path(each) if key == "class_path" else current_settings(each) for key, each in stored.items()}
     return list(map(current_settings, stored)) if isinstance(stored, list) else stored

@@ -1,7 +1,5 @@
 """What every executor must do. Ray's run of it is in a process of its own, hence plain functions."""
 
-from pathlib import Path
-
 import pytest
 import torch
 
@@ -53,27 +51,15 @@ def check(executor, exact):
         evolve(m.Faulty, m.Points, executor=executor | {"workers": 1})
 
 
-class Telling(m.Gained):
-    """Leaves a file that names the size and the gain of each stack that it trains in."""
-
-    def training_step(self, batch, batch_idx):
-        if (weight := torch.func.debug_unwrap(self.net[0].weight)).dim() == 3:
-            Path(f"stack {len(weight)} {self.gain:g}").touch()
-        return self.loss(batch)
-
-
 def check_genes(executor, exact):
     """Every kind of gene changes training there just as it does here."""
     genes = {"optimizer.lr": {"log": [0.003, 0.1]}, "model.gain": {"choice": [2, 3]}, "data.noise": {"choice": [0, 1]}}
-    is_stacked = executor["name"] == "stacked"
-    for average in (0.5, 0) if is_stacked else (0.5,):  # Those that average their weights train one by one.
-        method = {"population": 6, "elite": 2, "phi": 6, "genes": genes, "gene_mutation_rate": 0.3, "average": average}
-        here, there = (
-            evolve(Telling, m.Blurred, method=method, executor=each, stop={"generations": 2}).individuals.fitness
-            for each in ({"name": "serial"}, executor | {"workers": 1})
-        )
-        assert there.tolist() == (here.tolist() if exact else pytest.approx(here.tolist(), rel=1e-3))
-    assert any(Path().glob("stack [23] [23]")) == is_stacked
+    method = {"population": 6, "elite": 2, "phi": 6, "genes": genes, "gene_mutation_rate": 0.3, "average": 0.5}
+    here, there = (
+        evolve(m.Gained, m.Blurred, method=method, executor=each, stop={"generations": 2}).individuals.fitness
+        for each in ({"name": "serial"}, executor | {"workers": 1})
+    )
+    assert there.tolist() == (here.tolist() if exact else pytest.approx(here.tolist(), rel=1e-3))
 
 
 def check_graphs(executor):

@@ -19,9 +19,9 @@ from tests.support import ROOT, evolve, results
     [
         ({"name": "serial"}, True),
         ({"name": "processes", "workers": 2}, True),
-        ({"name": "stacked", "workers": 2, "stack": 3}, False),
+        ({"name": "replayed", "workers": 2}, False),
     ],
-    ids=["serial", "processes", "stacked"],
+    ids=["serial", "processes", "replayed"],
 )
 def test_the_contract(executor, exact):
     contract.check(executor, exact)

@@ -325,7 +325,9 @@ class Recommended(WeightGA):
         context: Context,
         start: Sequence[Candidate] = (),
     ) -> Population:
-        candidates = [*control, *lines, *start]
+        # Siblings that are to be averaged need batches of their own.
+        shares = context.shares_loading and not self.crossover_rate
+        candidates = [*control, *(replace(each, shares_batches=shares) for each in lines), *start]
         steps = sum(each.phi for each in candidates)
         for place, each in enumerate(candidates):
             is_first = place == len(control) and _is_spare(context.record_work, steps)

@@ -12,9 +12,8 @@ from lightning_ga.core.work import Job, Outcome, Progress, Way
 from lightning_ga.worker.export import to_checkpoint
 from lightning_ga.worker.replay import cuda
 from lightning_ga.worker.replay.batches import ReadAhead
-from lightning_ga.worker.replay.fine_tune import LaneFit, Turns
+from lightning_ga.worker.replay.fine_tune import LaneFit, Shared, Turns
 from lightning_ga.worker.replay.lane import Lane, resident_data
-from lightning_ga.worker.replay.schedule import OptimizerSchedule
 from lightning_ga.worker.replay.scoring import LaneScorer
 from lightning_ga.worker.replay.streams import new_stream
 from lightning_ga.worker.training.watch import throttled
@@ -40,7 +39,7 @@ class ReplayEvaluator:
         self._lanes: dict[int, Lane] = {}
         self._scorer = LaneScorer(worker, first_stream=_MOST_LANES)
         self._done: dict[int, Outcome | Exception] = {}
-        self._schedules: dict[bytes, OptimizerSchedule] = {}
+        self._shared = Shared()
 
     def evaluate(
         self, jobs: Sequence[Job], wanted: Collection[int], report: Progress
@@ -64,7 +63,7 @@ class ReplayEvaluator:
     def release(self) -> None:
         """Give up all that is held on the device."""
         self._close_lanes()
-        self._schedules = {}
+        self._shared = Shared()
         self._scorer.release()
 
     def _takes(self, job: Job) -> bool:
@@ -124,7 +123,7 @@ class ReplayEvaluator:
                 if job.carry.get("line", {}).get("course", {}).get("size", size) != size:
                     continue
                 try:
-                    fit = LaneFit(worker, *self._prepare(worker, job, place), reader, self._schedules)
+                    fit = LaneFit(worker, *self._prepare(worker, job, place), reader, self._shared)
                     running[place] = fit, fit.turns()
                 except Exception as error:
                     self._give_up(job, place, error)

@@ -21,7 +21,8 @@ from lightning_ga.worker.lines.line import Course
 from lightning_ga.worker.replay import update
 from lightning_ga.worker.replay.batches import ReadAhead, SharedBatches, line_tasks, plan_rows, taken_apart, tasks
 from lightning_ga.worker.replay.conditions import Unsupported
-from lightning_ga.worker.replay.guard import is_checked
+from lightning_ga.worker.replay.effects import attributes_of
+from lightning_ga.worker.replay.guard import StaleRecording, is_checked
 from lightning_ga.worker.replay.lane import PLANNED_STEPS, Lane
 from lightning_ga.worker.replay.schedule import OptimizerSchedule, steered
 from lightning_ga.worker.training import statistics
@@ -99,6 +100,8 @@ class LaneFit:
         self._phi = int(min(left, math.inf if job.tuning.whole else job.phi))
         average = WeightAverage([optimizer], job)
         source, follower, tensors = self._source(feed, self._phi, course), None, frozenset[str]()
+        # A step that is not recorded may take a branch that the first did not, and leave a trace for the next job.
+        attributes = None if lane.stream.records else attributes_of(lane.module)
         checks: deque[tuple[int, Tensor, Any]] = deque()
         for steps in self._stretches(feed, self._phi, before):
             now = _groups(optimizer, overrides)
@@ -131,6 +134,8 @@ class LaneFit:
                     self.steps = made
                     return False
         assert follower
+        if attributes and attributes != attributes_of(lane.module):
+            raise StaleRecording("one of its later steps changes an attribute")
         if course:
             follower.store(optimizer)
             course.steps, course.rates.peaks = before + self.steps, {0: own[-1, :, -1].tolist()}

@@ -155,8 +155,9 @@ class Lane:
         try:
             yield
         finally:
-            for each, mode in modes:
-                each.training = mode
+            for each, mode in modes:  # Parents come first, and a part may have its own `train`.
+                if each.training != mode:
+                    each.train(mode)
             override(self.module, log=do_nothing)
             self._mute_metrics()
 

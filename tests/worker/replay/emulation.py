@@ -1,9 +1,9 @@
 """Stands in for `replay.cuda.Stream` where there is no GPU, with what matters of a CUDA graph.
 
-A recording runs nothing, and a replay repeats its kernels on the same memory with none of the step's Python.
+Capturing runs nothing, and a replay repeats its kernels on the same memory with none of the step's Python.
 """
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import torch
@@ -59,6 +59,9 @@ class _NoWaiting(TorchDispatchMode):
 
 
 class Stream:
+    records = is_queued = True
+    as_if_replayed = staticmethod(nullcontext)
+
     def __init__(self, device, place):
         self.device, self._random = device, torch.get_rng_state()
 
@@ -74,6 +77,7 @@ class Stream:
         with torch.random.fork_rng([]), _Capture() as capture:
             result = step()
         capture.undo()
+        capture.replay()
         return capture.replay, result
 
     def forget(self):
