@@ -1,4 +1,4 @@
-"""Six ordinary LightningModules with their data and search spaces. `text` and `bert` never served to choose defaults."""
+"""Six ordinary LightningModules with their data and genes. `text` and `bert` played no part in choosing defaults."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -45,7 +45,7 @@ def is_dense(tensor: Any) -> bool:
 def _tensor(raw: Any, dtype: Any, shape: tuple[int, ...]) -> Any:
     import torch
 
-    tensor = torch.frombuffer(raw, dtype=dtype).view(shape)
+    tensor = torch.frombuffer(raw, dtype=dtype).view(shape).detach()  # A view would hold on to its base.
     return tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor
 
 

@@ -49,7 +49,7 @@ class Context:
     own_genes: Genes = field(default_factory=dict)
     """The values that the genes have in the user's own settings, where those are known."""
     shape_genes: Collection[str] = ()
-    """The genes that change the weights' shapes. Weights fit only a child that has their parent's values of them."""
+    """The genes that change the weights' shapes or the validation data. They must be inherited with the weights."""
     unfinished: Sequence[Individual] = ()
     """For `conclude`: the individuals of a generation that the budget cut short."""
 

@@ -9,7 +9,7 @@ from lightning_ga.core.layers import Layer
 from lightning_ga.core.records import Individual, Weights
 
 # Larger populations and tensors are sampled at even intervals.
-_MOST_NETWORKS, _MOST_ELEMENTS = 32, 20_000
+_MOST_NETWORKS, _MOST_ELEMENTS, _RUNS = 32, 20_000, 8
 
 
 def diversity(
@@ -24,13 +24,20 @@ def diversity(
     return (len(distinct) - 1) / (len(members) - 1)
 
 
+def _sampled(values: torch.Tensor) -> torch.Tensor:
+    """In a few runs, because a large tensor lies on the disk."""
+    if len(values) <= _MOST_ELEMENTS:
+        return values
+    return values.unfold(0, _MOST_ELEMENTS // _RUNS, len(values) // _RUNS).flatten()
+
+
 def _of_weights(networks: Sequence[Weights], layers: Sequence[Layer]) -> float | None:
     """Their deviation from their mean, as a share of their size."""
     sample = networks[:: math.ceil(len(networks) / _MOST_NETWORKS)]
     spread = size = 0.0
     for key in (key for layer in layers if layer.is_in(*sample) for key in layer.owners if "running_" not in key):
-        stride = math.ceil(sample[0][key].numel() / _MOST_ELEMENTS)
-        values = torch.stack([each[key].flatten()[::stride] for each in sample]).double().numpy()
+        values = torch.stack([_sampled(each[key].flatten()) for each in sample]).double().numpy()
+        stride = sample[0][key].numel() / max(1, values.shape[1])
         spread += stride * float(values.var(0, ddof=1).sum())
         size += stride * float((values**2).mean(0).sum())
     return math.sqrt(spread / size) if size else None

@@ -84,7 +84,7 @@ class TensorFiles:
 
     def _mapped(self, name: str, dtype: torch.dtype, shape: Collection[int]) -> Tensor:
         size = torch.Size(shape)  # type: ignore[arg-type]
-        return torch.from_file(str(self._path / name), False, size.numel(), dtype=dtype).view(size)
+        return torch.from_file(str(self._path / name), False, size.numel(), dtype=dtype).view(size).detach()
 
 
 def _raw(tensor: Tensor) -> memoryview:

@@ -125,12 +125,12 @@ class Recommended(WeightGA):
             return False
         length = context.training_steps or population.memory["round"]["length"]
         left = plan.means(context, length).steps
-        return not (1 if self._is_apart(context) else 0.4) * length <= left < math.inf
+        return not (1 if self._is_apart(context, length) else 0.4) * length <= left < math.inf
 
     def conclude(self, population: Population, context: Context) -> None:
         if not self._plans:
             self._ga.conclude(population, context)
-        elif not self._is_apart(context):
+        elif not self._is_apart(context, population.memory["round"]["position"]):
             best = self._affordable(population, context, self.soup)
             greedy_soup(best, context.layers, context.evaluate, fitness_only=not _is_spare(context.record_work, 0))
 
@@ -160,9 +160,9 @@ class Recommended(WeightGA):
         usual["phi"] = PhiGene(min=_PHI, max=_PHI)  # type: ignore[assignment]
         return WeightGA.model_construct(**given | {name: _given(given[name], each) for name, each in usual.items()})
 
-    def _is_apart(self, context: Context) -> bool:
+    def _is_apart(self, context: Context, steps: float) -> bool:
         """Where a network can overfit, copying weights costs the variety that selection and the ensemble live on."""
-        length = context.training_steps or context.budget.stop.steps or math.inf
+        length = context.training_steps or steps
         return not _given(self.copy_weights, length <= _EPOCHS_TO_OVERFIT * (context.epoch_steps or math.inf))
 
     def _round(self, context: Context, is_first: bool) -> Round:
@@ -192,11 +192,12 @@ class Recommended(WeightGA):
     def _begin(self, context: Context, memory: Any) -> Population:
         """A round's founders. The first has the user's own settings, and later ones descend from the best so far."""
         is_first, rng, best = not memory["rounds"], context.rng, ranked(memory["best"].values())
-        race, is_apart = self._round(context, is_first), self._is_apart(context)
+        race = self._round(context, is_first)
+        is_apart = self._is_apart(context, 0 if race.length == math.inf else race.length)
         phi, fall = self._stretch(race, context)
         tuning, count = replace(self._tuning(context, fall), length=self._planned_length(race, context)), race.width
         founder = Candidate(phi, None, (), ("init",), tuning=tuning)
-        founder = replace(founder, shares_ancestor=is_first and _given(self.shared_ancestor, not is_apart))
+        founder = replace(founder, shares_ancestor=is_first and _given(self.shared_ancestor, not is_apart or phi < _NEGLIGIBLE_STEPS))
         own = replace(founder, operators=("own",), shares_ancestor=True)
         fixed, given = [], []
         if is_first:
@@ -289,7 +290,7 @@ class Recommended(WeightGA):
             line = survivors[place] if place < len(survivors) else None
             if line and place < max(1, kept):
                 children.append(_going_on(line))
-            elif line and self._is_apart(context):
+            elif line and self._is_apart(context, race.position):
                 details = {"genes_from": [each.id for each in pair]}
                 children.append(replace(_going_on(line), details=details))
             else:

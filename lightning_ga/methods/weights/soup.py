@@ -13,12 +13,12 @@ def greedy_soup(
     layers: Sequence[Layer],
     evaluate: Callable[[Iterable[Candidate]], list[Individual]],
     fitness_only: bool = False,
-) -> None:
+) -> Individual | None:
     """`ranked` is best first. Every average that is tried is an individual, of φ = 0."""
     if not ranked or any(
         each.carry.get("as_is") for each in ranked
     ):  # An average would break what the module does to its weights.
-        return
+        return None
     soup, ingredients = ranked[0], 1
     for other in ranked[1:]:
         if shapes_of(soup.weights) != shapes_of(other.weights):
@@ -31,3 +31,4 @@ def greedy_soup(
         (tried,) = evaluate([Candidate(0, weights, parents, ("soup",), details, soup.genes, tuning, soup.carry)])
         if tried.cost < soup.cost:
             soup, ingredients = tried, ingredients + 1
+    return soup

@@ -55,7 +55,7 @@ def try_genes(worker: Worker, weights: Weights) -> ModelInfo:
     return replace(
         info,
         notices=(*info.notices, *notices),
-        shape_genes=tuple(sorted(shaping)),
+        shape_genes=tuple(sorted(shaping | scoring)),
         scoring_genes=tuple(sorted(scoring)),
         own_genes=_own_values(worker, weights) if genes and worker.config.needs.plans else {},
     )

@@ -87,10 +87,12 @@ class Lane:
         self._row, self._cursor = self._table[:1].clone(), self._table.new_zeros(1)
 
     @torch.no_grad()
-    def load(self, weights: Weights) -> None:
+    def load(self, weights: Weights | None = None) -> None:
+        """Become a new module with these weights, or with those that it has."""
         for tensor, initial in self._unsaved:
             tensor.copy_(initial)
-        inherit(self.module, weights)
+        if weights:
+            inherit(self.module, weights)
 
     def new_optimizer(self, length: Length, batches: int) -> Optimizer:
         """Have the module configure its optimizer and schedulers anew, as for a fit of this length."""
@@ -151,6 +153,7 @@ class Lane:
         for metric in self.metrics:
             del vars(metric)["forward"]
             override(metric, **self._unmuted[id(metric)])
+        self.load()
         self.module.eval()
         try:
             yield

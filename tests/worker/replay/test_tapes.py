@@ -247,7 +247,7 @@ class Counted(torch.utils.data.Dataset):
 
 @pytest.mark.parametrize(("cache_bytes", "times"), [(2**20, (1, 1)), (2**15, (2, 2.9))])
 def test_jobs_that_share_their_batches_load_them_once_as_far_as_they_fit(cache_bytes, times):
-    data = DataLoader(Counted(), 16, shuffle=True), m.Points().val_dataloader()
+    data = DataLoader(Counted(), 16, shuffle=True), DataLoader(torch.utils.data.TensorDataset(*m.examples(9, 1)))
     with worker_for(Everything, data) as (opened, _):
         opened.config = replace(opened.config, cache_bytes=cache_bytes)
         jobs = [
