@@ -144,6 +144,7 @@ class Checkpointer:
             new = (each for entry in entries for each in entry.individuals)
             self._table.extend(sorted(new, key=lambda each: each.id))
             self.publish(saved, None)
+            self._files.drop_pages()
 
         if self._writer:
             self._written = self._writer.submit(write)

@@ -33,17 +33,20 @@ class TensorFiles:
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, threading.Lock()
         self._names = WeakTensorKeyDictionary()
+        self._sound: set[str] = set()
+        """The files that this process has written or verified. Another of the same name may be damaged."""
         self._synced: set[str] = set()
 
     def put(self, tensor: Tensor) -> str:
         """Write the tensor unless it is there, make it a view of its file, and return that file's name."""
         with self._lock:
             name: str = self._names.get(tensor) or hashlib.sha256(_raw(tensor)).hexdigest()
-            if not (self._path / name).exists():
+            if name not in self._sound:
                 with writing(self._path):
                     self._path.mkdir(exist_ok=True)
                 with replacing(self._path / name) as file:
                     file.write(_raw(tensor))
+                self._sound.add(name)
             if tensor not in self._names:
                 tensor.data = self._mapped(name, tensor.dtype, tensor.shape)
                 self._names[tensor] = name
@@ -54,6 +57,7 @@ class TensorFiles:
         with (self._path / name).open("rb") as file:
             if hashlib.file_digest(file, "sha256").hexdigest() != name:
                 raise ValueError(name)
+        self._sound.add(name)
         self._names[tensor := self._mapped(name, dtype, shape)] = name
         return tensor
 
@@ -74,12 +78,13 @@ class TensorFiles:
             if path.name not in names:
                 with suppress(PermissionError):  # Windows keeps a file that is mapped.
                     path.unlink()
+                    self._sound.discard(path.name)
 
     def drop_pages(self) -> None:
         """Give back the memory that reading the tensors has taken."""
         with self._lock:
             for tensor, name in list(self._names.items()):
-                if (self._path / name).exists():
+                if name in self._sound:
                     tensor.data = self._mapped(name, tensor.dtype, tensor.shape)
 
     def _mapped(self, name: str, dtype: torch.dtype, shape: Collection[int]) -> Tensor:

@@ -38,7 +38,7 @@ def mean_of(outputs: Sequence[Any], shares: Sequence[float]) -> Any:
 def joined(members: Sequence[LightningModule], shares: Sequence[float], part: str) -> LightningModule:
     """The first member, changed so that its submodule `part` returns the mean of all members' outputs."""
     first, *others = (each.get_submodule(part) for each in members)
-    members[0].add_module("other_members", nn.ModuleList(others))
+    members[0].add_module("other_members", nn.ModuleList(others).eval())
     override(first, forward=functools.partial(_mean_forward, first, others, shares))
     return members[0]
 

@@ -164,10 +164,12 @@ class Worker:
     def score_changed(
         self, job: Job, index: int, change: Callable[[Any], AbstractContextManager[Any]], batches: int | None = None
     ) -> Score:
-        """One pass, or its first `batches`, while the job's module is within the context that `change` gives for it."""
+        """One pass, or the steps of its first `batches`, while the job's module is within the context that `change` gives for it."""
         with self._for_scoring(job.variation) as worker, ExitStack() as stack:
             scorer, plan = worker.scorer, worker.scorer.passes[index]
             feeds = map_loaders(lambda each: each.sample(batches), plan.sets) if batches else scorer.feeds(plan)
+            if batches and plan.step:  # Counting errors would call `forward`, whether or not the step does.
+                plan = replace(plan, counts_errors=False)
             lanes, replaying = self.evaluator, self.info.replaying
             if isinstance(lanes, ReplayEvaluator) and worker is self and replaying and replaying.direct[index]:
                 with (lane := lanes.lane_with(job)).stream, change(lane.module):

@@ -124,10 +124,12 @@ def test_model_and_data_genes_shape_training_and_the_winner():
 @pytest.mark.parametrize(
     ("genes", "message"),
     [
-        ({"model.width": {"integer": [8, 16]}}, "model.width: 8 changes the shapes"),
+        ({"optimizer.1.lr": {"log": [0.1, 1]}}, "the module has no optimizer 1"),
+        ({"optimizer.lr": {"log": [0.1, 1], "when": {"model.gian": 1}}}, "'model.gian' is no gene with a choice"),
+        ({"model.gain": {"choice": [1], "when": {"model.gain": 1}}}, "go round in a circle"),
+        ({"model.gain": {"choice": [1]}, "data.noise": {"choice": [0], "when": {"model.gain": 2}}}, "not among"),
         ({"model.gian": {"uniform": [0, 1]}}, "Did you mean 'gain'"),
         ({"optimizer.momentum": {"uniform": [0, 1]}}, "optimizer.momentum: the optimizer has no such setting.*beta1"),
-        ({"data.count": {"integer": [100, 192]}}, "changes the number of training examples"),
         ({"lr": {"log": [0.1, 1]}}, "named like optimizer.lr"),
         ({"optimizer.lr": {"log": [0, 1]}}, "greater than 0"),
         ({"optimizer.lr": {"uniform": [1, 0.1]}}, "above the upper"),

@@ -1,11 +1,12 @@
 """The default method: lines race and are halved, and the worst take crossed, perturbed genes from the best.
 
-docs/recommended.md describes it, and `plan` has its arithmetic.
+docs/recommended.md describes it, and `rounds` and `budgeting` have its arithmetic.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -18,47 +19,18 @@ from lightning_ga.core.work import MethodRequirements
 from lightning_ga.methods.base import Context
 from lightning_ga.methods.genes import GenePool, cross_genes, draw_genes, perturb_genes, with_shapes_of
 from lightning_ga.methods.naming import NameOrCode
-from lightning_ga.methods.weights import plan
+from lightning_ga.methods.selection import Pair
+from lightning_ga.methods.weights import budgeting
 from lightning_ga.methods.weights.phi import PhiGene
+from lightning_ga.methods.weights.rounds import USUAL_FOUNDERS, USUAL_LINES, USUAL_PHI, Round, Sizes
 from lightning_ga.methods.weights.soup import greedy_soup
 from lightning_ga.methods.weights.weight_ga import Inherits, WeightGA, last_weights
 
-_PHI, _FOUNDERS, _LINES = 1000, 8, 2
-"""Where no budget tells better."""
-_GENERATIONS_IN_A_TRAINING, _STEPS_FOR_A_SCORING = 20, 8
-_EPOCHS_TO_OVERFIT = 10
 # What only serves the record, and what comes after the last generation, may each take this share of the work.
 _SPARE, _NEGLIGIBLE_STEPS = 0.05, 100
-
-
-@dataclass
-class Round:
-    """One race of lines, from its founders to the end of their training."""
-
-    rungs: list[list[int]]
-    last: int
-    """How many lines train after the rungs."""
-    length: float
-    """The most steps of a line."""
-    stops_at: float = 0
-    """The steps that the budget is to have left after this round."""
-    position: int = 0
-    height: float = 1.0
-    """The share of the rate that is left. It falls to 0 after the rungs."""
-    control: int | None = None
-    """The id of the latest individual of the user's own fit, while that is under way."""
-    control_steps: int = 0
-    is_over: bool = False
-    lines: dict[int, int] = field(default_factory=dict)
-    """For each member, the id of the first individual of its line."""
-
-    @property
-    def rung(self) -> list[int] | None:
-        return next((each for each in self.rungs if self.position < each[1]), None)
-
-    @property
-    def width(self) -> int:
-        return self.rung[0] if self.rung else self.last
+_RETRIES = 2
+_WORTH_GOING_ON = 0.3
+"""The share of a training that is worth another round from the best weights."""
 
 
 class Recommended(WeightGA):
@@ -94,43 +66,36 @@ class Recommended(WeightGA):
 
     @property
     def width(self) -> int:
-        return _given(self.population, 4 * _FOUNDERS)
+        return _given(self.population, 4 * USUAL_FOUNDERS)
 
     @property
     def needs(self) -> MethodRequirements:
         needs = self._ga.needs
-        return replace(needs, replaces_schedule=self.schedule in ("constant", "falling"), plans=self._plans)
+        return replace(needs, replaces_schedule=self._holds_rate, plans=self._plans)
 
     def start(self, context: Context) -> Population:
-        return self._begin(context, {"best": {}, "rounds": 0}) if self._plans else self._ga.start(context)
+        return self._begin(context, {"best": {}}) if self._plans else self._ga.start(context)
 
     def advance(self, population: Population, context: Context) -> Population:
         if not self._plans:
             return self._ga.advance(population, context)
-        race = Round(**population.memory["round"])
-        if race.is_over:
-            return self._begin(context, population.memory)
-        control = [each for each in population.members if each.id == race.control]
-        alive = [each for each in ranked(population.members) if not (each.diverged or each.ended)]
-        phi, fall = self._stretch(race, context)
-        tuning = self._tuning(context, fall)
-        children = self._children(alive, race, population, context)
-        candidates = [replace(each, phi=phi, tuning=replace(tuning, refresh=each.tuning.refresh)) for each in children]
-        own = [_going_on(each, self._control_steps(race, phi, context), self._own_tuning) for each in control]
-        return self._train(own, candidates, race, population.memory, context)
+        born, retries = self._next(population, context), population.memory.get("retries", 0)
+        if all(each.diverged for each in born.members) and retries < _RETRIES:  # It may have been bad luck.
+            return replace(population, memory={**population.memory, "retries": retries + 1})
+        return born
 
     def is_done(self, population: Population, context: Context) -> bool:
         """Whether what is left of the budget is too little for another round."""
-        if not (self._plans and population.memory["round"]["is_over"]):
+        if not (self._plans and (race := Round(**population.memory["round"])).is_over):
             return False
-        length = context.training_steps or population.memory["round"]["length"]
-        left = plan.means(context, length).steps
-        return not (1 if self._is_apart(context, length) else 0.4) * length <= left < math.inf
+        left = budgeting.means(context, race.length)
+        least = (_WORTH_GOING_ON if self._goes_on(race, context) else 1) * race.length
+        return not least <= min(left.steps, left.depth) < math.inf
 
     def conclude(self, population: Population, context: Context) -> None:
         if not self._plans:
             self._ga.conclude(population, context)
-        elif not self._is_apart(context, population.memory["round"]["position"]):
+        elif self._copies(Round(**population.memory["round"]), context):
             best = self._affordable(population, context, self.soup)
             greedy_soup(best, context.layers, context.evaluate, fitness_only=not _is_spare(context.record_work, 0))
 
@@ -142,10 +107,10 @@ class Recommended(WeightGA):
         """What it plans, for the user."""
         if not self._plans:
             return ""
-        race = self._round(context, is_first=True)
+        race = Round.planned(self._sizes, context, is_first=True)
         counts = " → ".join(str(each) for each in (*(count for count, _ in race.rungs), race.last))
         text = f"{counts} lines" + (f" of up to {counted(race.length, 'steps')}" if race.length < math.inf else "")
-        return text + ", beside your own fit" * (race.control is not None) + ", in several rounds" * bool(race.stops_at)
+        return text + " beside your own fit" * race.has_control + ", then more rounds" * bool(race.kept_back)
 
     @property
     def _plans(self) -> bool:
@@ -153,206 +118,147 @@ class Recommended(WeightGA):
         return bool(has_fixed_phi and self.inherit == "line" and not self.elite and self.cull_above == "auto")
 
     @property
-    def _ga(self) -> WeightGA:
-        given = {name: getattr(self, name) for name in WeightGA.model_fields.keys() - {"name"}}
-        given["schedule"] = "constant" if self.schedule in ("constant", "falling") else "module"
-        usual = {"population": _LINES, "founders": _FOUNDERS, "shared_ancestor": True}
-        usual["phi"] = PhiGene(min=_PHI, max=_PHI)  # type: ignore[assignment]
-        return WeightGA.model_construct(**given | {name: _given(given[name], each) for name, each in usual.items()})
-
-    def _is_apart(self, context: Context, steps: float) -> bool:
-        """Where a network can overfit, copying weights costs the variety that selection and the ensemble live on."""
-        length = context.training_steps or steps
-        return not _given(self.copy_weights, length <= _EPOCHS_TO_OVERFIT * (context.epoch_steps or math.inf))
-
-    def _round(self, context: Context, is_first: bool) -> Round:
-        training, generations = context.training_steps, context.budget.stop.generations
-        left, phi = plan.means(context, training or math.inf), self._ga.phi.max
-        if left.steps == math.inf or (generations and left.steps > generations * self._ga.population * phi * 4):
-            last, length = self._ga.population, training or math.inf
-            if self.phi == "auto" and not generations:
-                phi = _PHI // 5
-            elif self.phi == "auto" and training:
-                phi = math.ceil(training / max(1, generations - 0.75))  # type: ignore[operator]
-            has_control = bool(is_first and training and last > 1 and (generations or math.inf) * phi >= training)
-            first = max(self._ga.founders or 0, last)
-            rungs = [[first - has_control, math.ceil(min(phi, length) * last / first)]] * (first > last)
-            return Round(rungs, last - has_control, length, control=0 if has_control else None)
-        has_control = bool(is_first and training and left.steps >= 2 * training and self.population != 1)
-        spare = left.steps - has_control * (training or 0)
-        steps = plan.share_of_round(spare, training) if training else spare
-        length = training or max(1, int(min(left.depth, steps / max(left.side_by_side, _given(self.population, 1)))))
-        first, last = plan.widths(steps, length, max(1, left.side_by_side - has_control))
-        if self.population != "auto":
-            first, last = max(_FOUNDERS, self.population), max(1, self.population - has_control)
-        first = max(last, _given(self.founders, first if self.genes else last) or 0)
-        rungs = plan.rungs(first, last, steps, length, left.per_job)
-        return Round(rungs, last, length, spare - steps, control=0 if has_control else None)
-
-    def _begin(self, context: Context, memory: Any) -> Population:
-        """A round's founders. The first has the user's own settings, and later ones descend from the best so far."""
-        is_first, rng, best = not memory["rounds"], context.rng, ranked(memory["best"].values())
-        race = self._round(context, is_first)
-        is_apart = self._is_apart(context, 0 if race.length == math.inf else race.length)
-        phi, fall = self._stretch(race, context)
-        tuning, count = replace(self._tuning(context, fall), length=self._planned_length(race, context)), race.width
-        founder = Candidate(phi, None, (), ("init",), tuning=tuning)
-        founder = replace(founder, shares_ancestor=is_first and _given(self.shared_ancestor, not is_apart or phi < _NEGLIGIBLE_STEPS))
-        own = replace(founder, operators=("own",), shares_ancestor=True)
-        fixed, given = [], []
-        if is_first:
-            if race.control is None:
-                given.append(own)
-            else:
-                fixed.append(replace(own, phi=self._control_steps(race, phi, context), tuning=self._own_tuning))
-            genes = draw_genes(self.genes, max(count - len(given), len(self.enqueue)), rng, self.enqueue)
-        else:
-            pairs = self._parents(best, count, context)
-            genes = [best[0].genes, *(self._bred(self._bred(pair, context), context) for pair in pairs[1:])]
-            if not (is_apart or context.shape_genes):
-                founder = replace(founder, weights=best[0].weights, parents=(best[0].id,), operators=("restart",))
-        founders = [*given, *(replace(founder, genes=each) for each in genes)]
-        start = [Candidate(0, operators=("start",), shares_ancestor=True)] * is_first
-        return self._train(fixed, founders, race, {**memory, "rounds": memory["rounds"] + 1}, context, start)
-
-    def _planned_length(self, race: Round, context: Context) -> int | None:
-        """For a module that plans from the length of its training, if `trainer` gives none."""
-        generations = context.budget.stop.generations
-        if race.length == math.inf and generations:
-            return (race.rungs[-1][1] if race.rungs else self._ga.phi.max) + (generations - 1) * self._ga.phi.max
-        return int(race.length) if race.length < math.inf else None
-
-    def _end(self, race: Round, context: Context) -> float:
-        """The step that the last lines will reach."""
-        left = plan.means(context, race.length)
-        steps, position = left.steps - race.stops_at, race.position
-        if race.control is not None:
-            steps -= race.length - race.control_steps
-        for count, end in race.rungs:
-            if position < end:
-                steps, position = steps - count * (end - position + left.per_job), end
-        share = 1 + left.per_job / self._usual_phi(race, context)
-        reach = min(position + max(0, steps) / race.last / share, race.position + left.depth / share)
-        return min(race.length, max(reach, race.position + 1))
-
-    def _usual_phi(self, race: Round, context: Context) -> int:
-        generations = context.budget.stop.generations
-        if self.phi != "auto" or (generations and race.length == math.inf):
-            return self._ga.phi.max
-        if generations:
-            return math.ceil((race.length - race.position) / max(1, generations - context.generation))
-        even = race.length / _GENERATIONS_IN_A_TRAINING if race.length < math.inf else min(race.position / 4, _PHI)
-        return math.ceil(max(even, _STEPS_FOR_A_SCORING * (context.budget.scoring + context.job_work)))
-
-    def _stretch(self, race: Round, context: Context) -> tuple[int, tuple[float, float] | None]:
-        """The next generation's φ, and how the rate falls in it. `race` is told whether that ends it."""
-        end, phi = self._end(race, context), self._usual_phi(race, context)
-        until = min(race.rung[1], end) if race.rung else end
-        left = math.floor(until) - race.position if until < math.inf else math.inf
-        # Even stretches, so that none is too short to be worth its scoring.
-        is_even = self.phi == "auto" and left < math.inf
-        phi = max(1, math.ceil(left / max(1, round(left / phi))) if is_even else int(min(phi, left)))
-        race.is_over = race.position + phi + 1 > end
-        is_cut_short = end < 0.97 * race.length
-        falls = self.schedule == "falling" or (self.schedule == "auto" and (is_cut_short or not context.has_schedule))
-        if race.rung or not falls or end == math.inf:
-            return phi, None if race.height == 1 else (race.height, race.height)
-        before, race.height = race.height, race.height * max(0, 1 - phi / (end - race.position))
-        return phi, (before, race.height)
-
-    def _control_steps(self, race: Round, phi: int, context: Context) -> int:
-        """The user's own fit keeps pace with the rest, so that it ends with them and no worker waits for it."""
-        if self.phi != "auto" and not race.is_over:
-            return phi
-        position, work = race.position, 0.0
-        for count, end in [*race.rungs, [race.last, self._end(race, context)]]:
-            work, position = work + count * max(0, end - position), max(position, end)
-        share = 1 if race.is_over else min(1, race.width * phi / work)
-        return max(1, math.ceil(share * (race.length - race.control_steps)))
+    def _sizes(self) -> Sizes:
+        founders = _given(self.founders, None if self.genes else 1) if self.founders else 1
+        return Sizes(None if self.phi == "auto" else self.phi.max, _given(self.population, None), founders)
 
     @property
-    def _own_tuning(self) -> Tuning:
+    def _ga(self) -> WeightGA:
+        given = {name: getattr(self, name) for name in WeightGA.model_fields.keys() - {"name"}}
+        given["schedule"] = "constant" if self._holds_rate else "module"
+        usual: dict[str, Any] = {"population": USUAL_LINES, "founders": USUAL_FOUNDERS, "shared_ancestor": True}
+        usual["phi"] = PhiGene(min=USUAL_PHI, max=USUAL_PHI)
+        return WeightGA.model_construct(**given | {name: _given(given[name], each) for name, each in usual.items()})
+
+    @property
+    def _holds_rate(self) -> bool:
+        return self.schedule in ("constant", "falling")
+
+    @property
+    def _own(self) -> Tuning:
+        """That of the user's own fit, which is only scored otherwise."""
         return Tuning("line", average=self.average, branches=False)
 
-    def _tuning(self, context: Context, fall: tuple[float, float] | None) -> Tuning:
-        holds = self.schedule in ("constant", "falling")
+    def _copies(self, race: Round, context: Context) -> bool:
+        """Where a network can overfit, copying weights costs the variety that selection and the ensemble live on."""
+        return _given(self.copy_weights, not race.may_overfit(context))
+
+    def _goes_on(self, race: Round, context: Context) -> bool:
+        """Whether the round after this one starts from the best weights, and not from new ones."""
+        return race.gained_to_the_end and not context.shape_genes and self.copy_weights is not False
+
+    def _stretch(self, race: Round, context: Context) -> tuple[int, Tuning]:
         sets_rate = self.schedule == "falling" or (self.schedule == "auto" and not context.has_schedule)
-        return Tuning("line", (0.0, 0.0) if holds else None, self.momentum * sets_rate, self.average, fall=fall)
+        phi, fall = race.next_stretch(context, sets_rate or (None if self.schedule == "auto" else False))
+        cosine = (0.0, 0.0) if self._holds_rate else None
+        return phi, Tuning("line", cosine, self.momentum * sets_rate, self.average, fall=fall)
+
+    def _next(self, population: Population, context: Context) -> Population:
+        race = Round(**population.memory["round"])
+        if race.is_over:
+            return self._begin(context, population.memory)
+        own = [each for each in population.members if each.id == population.memory["control"]]
+        alive = [each for each in ranked(population.members) if not (each.diverged or each.ended or each in own)]
+        phi, tuning = self._stretch(race, context)
+        race.is_over |= not alive
+        lines = [
+            replace(each, phi=phi, tuning=replace(tuning, refresh=each.tuning.refresh))
+            for each in (self._children(alive[: race.width], race, population, context) if alive else ())
+        ]
+        control = [replace(_going_on(each), phi=race.control_phi(phi, context), tuning=self._own) for each in own]
+        return self._train(control, lines, race, population.memory, context)
+
+    def _begin(self, context: Context, memory: Mapping[str, Any]) -> Population:
+        """A round's founders. The first has the user's own settings, and later ones descend from the best so far."""
+        best, before = ranked(memory["best"].values()), memory.get("round") and Round(**memory["round"])
+        race = Round.planned(self._sizes, context, is_first=not before)
+        phi, tuning = self._stretch(race, context)
+        founder = Candidate(phi, operators=("init",), tuning=replace(tuning, length=race.declared_length(context)))
+        if before:
+            race.best = before.best[0], 0
+            pairs = self._parents(best, race.width - 1, context)
+            genes = [best[0].genes, *(self._perturbed(self._bred(each, context), context) for each in pairs)]
+            if self._goes_on(before, context):
+                founder = replace(founder, weights=best[0].weights, parents=(best[0].id,), operators=("restart",))
+            return self._train([], [replace(founder, genes=each) for each in genes], race, memory, context)
+        own = replace(founder, operators=("own",), shares_ancestor=True)
+        control = [replace(own, phi=race.control_phi(phi, context), tuning=self._own)] if race.has_control else []
+        lines = [own]
+        # In a short trial, the luck of the initial weights would hide what the genes do.
+        is_shared = _given(self.shared_ancestor, self._copies(race, context) or phi < _NEGLIGIBLE_STEPS)
+        drawn = draw_genes(self.genes, max(race.width - len(lines), len(self.enqueue)), context.rng, self.enqueue)
+        lines += [replace(founder, genes=each, shares_ancestor=is_shared) for each in drawn]
+        start = Candidate(0, operators=("start",), shares_ancestor=True)
+        return self._train(control, lines, race, memory, context, [start])
 
     def _children(
         self, alive: Sequence[Individual], race: Round, population: Population, context: Context
-    ) -> list[Candidate]:
+    ) -> Iterator[Candidate]:
         """The best lines go on as they are. The worst are replaced, and so are any that are missing."""
         count = race.width
-        kept = count - math.floor(self.replaced * count + (0.5 if not race.rung else 0))
-        survivors, children = alive[:count], list[Candidate]()
-        for place, pair in enumerate(self._parents(survivors, count, context)):
-            line = survivors[place] if place < len(survivors) else None
-            if line and place < max(1, kept):
-                children.append(_going_on(line))
-            elif line and self._is_apart(context, race.position):
-                details = {"genes_from": [each.id for each in pair]}
-                children.append(replace(_going_on(line), details=details))
+        kept = min(len(alive), max(1, count - math.floor(self.replaced * count + (0 if race.rung else 0.5))))
+        yield from map(_going_on, alive[:kept])
+        for place, pair in enumerate(self._parents(alive, count - kept, context), kept):
+            line, other = ranked(pair)
+            if place < len(alive) and not self._copies(race, context):
+                line = alive[place]
+                child = replace(_going_on(line), details={"genes_from": [each.id for each in pair]})
+            elif other is not line and context.rng.random() < self.crossover_rate:
+                child = self._ga.crossed(_going_on(line), line, other, context)
             else:
-                line, other = ranked(pair)
-                children.append(_going_on(line))
-                if other is not line and context.rng.random() < self.crossover_rate:
-                    children[-1] = self._ga.crossed(children[-1], line, other, context)
-            if place >= max(1, kept) or place >= len(survivors):
-                genes = with_shapes_of(line.genes, self._bred(pair, context), context.shape_genes)
-                child = replace(children[-1], genes=genes, operators=(*children[-1].operators, "genes"))
-                children[-1] = self._ga.mutated(child, pair, population, context)
-        return children
+                child = _going_on(line)
+            genes = with_shapes_of(line.genes, self._bred(pair, context), context.shape_genes)
+            child = replace(child, genes=genes, operators=(*child.operators, "genes") if genes else child.operators)
+            yield self._ga.mutated(child, pair, population, context)
 
-    def _parents(self, best: Sequence[Individual], count: int, context: Context) -> list[tuple[Individual, Individual]]:
+    def _parents(self, best: Sequence[Individual], count: int, context: Context) -> list[Pair]:
         """So many pairs from among the `best`, who are in order."""
-        pairs: list[tuple[Individual, Individual]] = []
+        pairs: list[Pair] = []
         while len(pairs) < count:
             pairs += self._ga.pairs(best[:1], best[1:] or best, context)
         return pairs[:count]
 
-    def _bred(self, parents: tuple[Individual, Individual] | Genes, context: Context) -> Genes:
-        if isinstance(parents, tuple):
-            fitter, other = ({**context.own_genes, **each.genes} for each in ranked(parents))
-            parents = cross_genes(fitter, other, context.rng)
-        return perturb_genes(self.genes, parents, self.gene_mutation_rate, context.rng, keeps_choices=True)
+    def _bred(self, parents: Pair, context: Context) -> Genes:
+        fitter, other = ({**context.own_genes, **each.genes} for each in ranked(parents))
+        return self._perturbed(cross_genes(fitter, other, context.rng), context)
+
+    def _perturbed(self, genes: Genes, context: Context) -> Genes:
+        return perturb_genes(self.genes, genes, self.gene_mutation_rate, context.rng, keeps_choices=True)
 
     def _train(
         self,
         control: Sequence[Candidate],
         lines: Sequence[Candidate],
         race: Round,
-        memory: Any,
+        memory: Mapping[str, Any],
         context: Context,
         start: Sequence[Candidate] = (),
     ) -> Population:
-        # Siblings that are to be averaged need batches of their own.
-        shares = context.shares_loading and not self.crossover_rate
+        shares = context.shares_loading and not self.crossover_rate  # An average needs siblings that differ.
         candidates = [*control, *(replace(each, shares_batches=shares) for each in lines), *start]
-        steps = sum(each.phi for each in candidates)
-        for place, each in enumerate(candidates):
-            is_first = place == len(control) and _is_spare(context.record_work, steps)
-            is_brief = not (is_first or _is_spare(context.record_work, lines[0].phi, len(candidates)))
-            candidates[place] = replace(each, tuning=replace(each.tuning, fitness_only=is_brief))
-        born = context.evaluate(candidates)
-        members, firsts, taken = born[: len(control) + len(lines)], {}, set()
+        members = context.evaluate(_sparing(candidates, len(control), context))[: len(control) + len(lines)]
+        # Each line has one snapshot. Of several children of one parent, the first is the line and the others new ones.
+        before, race.lines, best = dict(race.lines), {}, dict(memory["best"])
         for each, candidate in zip(members, candidates, strict=False):
-            first = race.lines.get(candidate.parents[0]) if candidate.parents else None
-            firsts[each.id] = each.id if first is None or first in taken else first
-            taken.add(first)
-        best = dict(memory["best"])
-        for each in members:
-            if not each.diverged and each.cost < getattr(best.get(firsts[each.id]), "cost", math.inf):
-                best[firsts[each.id]] = replace(each, carry=without_line(each.carry))
-        fittest = sorted(best, key=lambda each: best[each].rank_key)[: max(self.ensemble, self.soup, _FOUNDERS)]
+            line = race.lines[each.id] = before.pop(candidate.parents[0], each.id) if candidate.parents else each.id
+            if each.cost < getattr(best.get(line), "cost", math.inf):
+                best[line] = replace(each, carry=without_line(each.carry))
         going_on = [each for each in members if not (each.diverged or each.ended)]
-        race.position, race.lines = race.position + lines[0].phi, firsts
-        race.control = members[0].id if control and members[0] in going_on else None
-        race.control_steps += sum(each.phi for each in control)
-        race.is_over |= not going_on
-        costs = sorted(each.cost for each in members if not each.diverged) or [0.0]
-        memory = {"median_founder": costs[len(costs) // 2], **memory, "best": {each: best[each] for each in fittest}}
-        return Population(tuple(members), memory | {"round": asdict(race)})
+        race.position += sum(each.phi for each in lines[:1])
+        race.control_position += sum(each.phi for each in control)
+        race.has_control, race.is_over = bool(control) and members[0] in going_on, race.is_over or not going_on
+        race.best = min(race.best, (min(each.cost for each in members), race.position))
+        fittest = sorted(best, key=lambda line: best[line].rank_key)[: max(self.ensemble, self.soup, USUAL_FOUNDERS)]
+        costs = [each.cost for each in members if not each.diverged] or [0.0]
+        return Population(
+            tuple(members),
+            {
+                "round": asdict(race),
+                "control": members[0].id if race.has_control else None,
+                "best": {line: best[line] for line in fittest},
+                "median_founder": memory.get("median_founder", statistics.median(costs)),
+            },
+        )
 
     def _affordable(self, population: Population, context: Context, most: int) -> list[Individual]:
         """As many of the best as there is time to score again."""
@@ -364,9 +270,16 @@ def _given[T](setting: T | Literal["auto"], otherwise: T) -> T:
     return otherwise if setting == "auto" else setting  # type: ignore[return-value]
 
 
-def _is_spare(work: float, steps: float, times: int = 1) -> bool:
-    return work <= _SPARE * steps or work * times <= 4 * _NEGLIGIBLE_STEPS
+def _is_spare(work: float, steps: float) -> bool:
+    return work <= max(_SPARE * steps, _NEGLIGIBLE_STEPS / 4)
 
 
-def _going_on(line: Individual, phi: int = 0, tuning: Tuning = Tuning()) -> Candidate:  # noqa: B008 (it is frozen)
-    return Candidate(phi, last_weights(line), (line.id,), ("copy",), genes=line.genes, tuning=tuning, carry=line.carry)
+def _sparing(candidates: Sequence[Candidate], leader: int, context: Context) -> Iterator[Candidate]:
+    """The errors for the record are measured where that takes little beside training: for all, for one, or for none."""
+    for place, each in enumerate(candidates):
+        steps = sum(each.phi for each in candidates) if place == leader else each.phi
+        yield replace(each, tuning=replace(each.tuning, fitness_only=not _is_spare(context.record_work, steps)))
+
+
+def _going_on(line: Individual) -> Candidate:
+    return Candidate(0, last_weights(line), (line.id,), ("copy",), genes=line.genes, carry=line.carry)

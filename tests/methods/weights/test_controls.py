@@ -67,5 +67,5 @@ def test_a_constant_rate_follows_the_modules_schedule_up_to_its_peak():
     spy = Spy()
     method = {"name": "recommended", "schedule": "constant", "genes": {}, "population": 1, "founders": 1, "phi": 250}
     evolve(Noam, m.Points, method=method, stop={"generations": 2}, **spy.settings())
-    rates = [each["lr"] for id in (0, 1) for each in spy.fits[id].settings]
+    rates = [each["lr"] for id in (0, 2) for each in spy.fits[id].settings]
     assert rates == pytest.approx([0.01 * min(step / 400, 1) for step in range(500)])

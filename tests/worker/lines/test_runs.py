@@ -39,9 +39,9 @@ def test_a_run_resumed_on_other_workers_equals_the_whole(name):
     trainer = {key: each for key, each in trainer.items() if key != "data"}
     settings = {"method": {"soup": 0}, "trainer": trainer}
     run_of(model, data, **settings, stop={"generations": 4}, out="whole")
-    run_of(model, data, **settings, stop={"generations": 4, "steps": 20}, out="parts")
+    run_of(model, data, **settings, stop={"generations": 2}, out="parts")
     executor = {"name": "processes", "workers": 2}
-    lightning_ga.resume("parts", stop={"steps": None}, executor=executor, trainer=trainer, progress=False)
+    lightning_ga.resume("parts", stop={"generations": 4}, executor=executor, trainer=trainer, progress=False)
     assert results("parts") == results("whole")
 
 
@@ -126,7 +126,7 @@ class Late(p.Net):
 @pytest.mark.parametrize("model", [p.SCHEDULERS["OneCycleLR"], Late])
 def test_a_module_that_plans_gets_the_budgets_length_or_is_told_what_to_set(model):
     with pytest.raises(InputError, match=r"Set trainer\.max_epochs"):
-        run_of(model, stop={"generations": None, "seconds": 60})
+        run_of(model, stop={"generations": None, "patience": 3})
     assert run_of(model, method={"cull_above": None}, stop={"generations": 3}).result["stop_reason"] == "finished"
     assert model is not Late or {each for each in p.TRACE[-9:] if type(each) is int} == {4}
 
@@ -134,11 +134,12 @@ def test_a_module_that_plans_gets_the_budgets_length_or_is_told_what_to_set(mode
 def test_siblings_differ_in_order_and_a_line_sees_each_example_once_an_epoch():
     spy = Spy()
     table = run_of(m.Classifier, m.Points, {"phi": 4, "soup": 0}, **spy.settings()).individuals.set_index("id")
-    seen = {id: torch.cat([batch[0][:, 0] for batch in fit.batches]).tolist() for id, fit in spy.fits.items()}
-    assert table.parent_a[2] == table.parent_a[3]
-    assert seen[2] != seen[3]
-    parent = table.parent_a[5]
-    assert sorted(seen[5] + seen[parent] + seen[table.parent_a[parent]]) == sorted(m.examples(192, 0)[0][:, 0].tolist())
+    trained = {id: fit.batches for id, fit in spy.fits.items() if fit.batches}
+    seen = {id: torch.cat([batch[0][:, 0] for batch in batches]).tolist() for id, batches in trained.items()}
+    assert table.parent_a[3] == table.parent_a[4]
+    assert seen[3] != seen[4]
+    parent = table.parent_a[6]
+    assert sorted(seen[6] + seen[parent] + seen[table.parent_a[parent]]) == sorted(m.examples(192, 0)[0][:, 0].tolist())
 
 
 class Tunable(p.Thawing):
