@@ -116,7 +116,7 @@ def main(parts, seeds):
             "-n6",
             "--dist=worksteal",
             "tests/test_gpu.py",
-            "tests/worker/replay",
+            "tests/worker/replay/test_graphs.py",
         ]
         status = subprocess.run([sys.executable, *tests], cwd=Path(__file__).parent.parent).returncode
     for seed in seeds if "s1" in parts else ():

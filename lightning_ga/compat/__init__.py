@@ -37,7 +37,7 @@ _entry_points = functools.cache(importlib.metadata.entry_points)
 
 def storage_id(tensor: torch.Tensor) -> int:
     """Equal for all views of one tensor, for as long as any of them lives."""
-    return int(torch._C._storage_address(tensor))
+    return int(torch._C._storage_address(tensor))  # type: ignore[attr-defined]
 
 
 def changes_arguments(op: Any) -> bool:

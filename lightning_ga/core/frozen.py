@@ -38,7 +38,9 @@ def _changed[T: (Job, Outcome)](value: T, frozen: Weights, change: Callable[[str
 
     if not frozen:
         return value
-    fields = within(vars(value), "weights") | {"carry": {**value.carry, **within(value.carry, "weights")}}
+    fields: dict[str, Any] = within(vars(value), "weights") | {
+        "carry": {**value.carry, **within(value.carry, "weights")}
+    }
     if isinstance(value, Outcome):
         fields["checkpoint"] = {**value.checkpoint, **within(value.checkpoint, "state_dict")}
     return replace(value, **fields)

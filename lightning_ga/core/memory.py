@@ -2,6 +2,8 @@
 
 import ctypes
 import sys
+from collections.abc import Mapping
+from typing import Any
 
 from lightning_ga.core.records import Weights
 
@@ -9,9 +11,11 @@ _trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linu
 _WORTH_TRIMMING = 4 * 2**20
 
 
-def size_in_bytes(weights: Weights) -> int:
-    """The memory that a state dict's tensors take."""
-    return sum(getattr(each, "nbytes", 0) for each in weights.values())
+def size_in_bytes(tensors: Any) -> int:
+    """The memory that the tensors in a state dict, or in any lists and dicts, take."""
+    if isinstance(tensors, Mapping | list | tuple):
+        return sum(map(size_in_bytes, tensors.values() if isinstance(tensors, Mapping) else tensors))
+    return getattr(tensors, "nbytes", 0)
 
 
 def return_to_system(like: Weights) -> None:

@@ -195,7 +195,7 @@ class Score:
     metrics: tuple[tuple[str, float], ...] = ()
     seconds: float = 0.0
     failure: str | None = None
-    """What was raised in training or scoring, if the job's genes may be the cause."""
+    """What was raised in training or scoring, if the job's genes may be the cause: a line, then any traceback."""
 
     @staticmethod
     def combined(passes: Sequence[Score]) -> Score:
@@ -262,7 +262,9 @@ class Outcome:
         """What is logged."""
         score, diverged = self.score, self.score.fitness is None
         parent_a, parent_b, *_ = *map(int, candidate.parents), None, None
-        details = dict(candidate.details) | ({"failure": redact(score.failure)} if score.failure else {})
+        details = dict(candidate.details)
+        if score.failure:
+            details["failure"], _, details["_traceback"] = redact(score.failure).partition("\n")
         return Record(
             id=job.id,
             generation=generation,

@@ -63,7 +63,7 @@ class BudgetTracker:
     def note_gain(self, generation: int) -> None:
         """Call this as a generation closes. A loss on its way to 0 shrinks by a steady share, and gains nothing."""
         state = self._state
-        cost = self._fitness.cost(state.best and state.best.fitness)
+        cost = self._fitness.cost(state.best.fitness if state.best else None)
         _, before, first = state.plateau or (0, math.inf, cost)
         if cost < before - _REAL_GAIN * max(abs(cost), abs(first) / 10):
             state.plateau = generation, cost, first

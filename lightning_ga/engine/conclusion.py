@@ -37,7 +37,7 @@ def choose_ensemble(
         for each in snapshots
         if all(each.genes.get(name) == snapshots[0].genes.get(name) for name in info.scoring_genes)
     ]
-    return executor.call("ensemble", alike, to_beat) if len(alike) > 1 else None  # type: ignore[no-any-return]
+    return executor.call("ensemble", alike, to_beat) if len(alike) > 1 else None
 
 
 def _as_job(individual: Individual, info: ModelInfo) -> Job:

@@ -180,8 +180,11 @@ class PopulationManager:
         if not isinstance(population, Population):
             raise RunError(f"The method returned a {type(population).__name__} and not a Population.")
         if all(each.diverged for each in population.members):
-            if failures := [each for id in state.finished if (each := state.records[id].details.get("failure"))]:
-                raise AllDiverged(f"No individual of generation {index} is left. The first failed with {failures[0]}")
+            for each in (state.records[id].details for id in state.finished if state.records[id].status == "failed"):
+                raise AllDiverged(
+                    f"No individual of generation {index} is left. The first failed with {each['failure']}\n"
+                    f"{each['_traceback']}"
+                )
             raise AllDiverged(
                 f"Every individual of generation {index} diverged: its weights or fitness became NaN or infinite. "
                 "Lower the learning rate, or set trainer.gradient_clip_val."

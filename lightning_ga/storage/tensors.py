@@ -88,9 +88,9 @@ class TensorFiles:
                     tensor.data = self._mapped(name, tensor.dtype, tensor.shape)
 
     def _mapped(self, name: str, dtype: torch.dtype, shape: Collection[int]) -> Tensor:
-        size = torch.Size(shape)  # type: ignore[arg-type]
+        size = torch.Size(shape)
         return torch.from_file(str(self._path / name), False, size.numel(), dtype=dtype).view(size).detach()
 
 
 def _raw(tensor: Tensor) -> memoryview:
-    return memoryview(tensor.reshape(-1).view(torch.uint8).numpy())  # type: ignore[arg-type]
+    return memoryview(tensor.reshape(-1).view(torch.uint8).numpy())

@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import nn
 
-from lightning_ga.compat import tree_leaves, tree_map
+from lightning_ga.compat import tree_map
 from lightning_ga.core.memory import size_in_bytes
 from lightning_ga.core.records import ATTRIBUTES_KEY, GENES_KEY, as_genes, genes_of
 from lightning_ga.core.work import Ensemble, Job, Score
@@ -120,7 +120,7 @@ def _outputs(worker: Worker, job: Job, index: int, part: str) -> Outputs:
 
     def keep(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         outputs.append(forward(*args, **kwargs))
-        if len(outputs) * size_in_bytes(dict(enumerate(tree_leaves(outputs[0])))) > worker.config.cache_bytes / 8:
+        if len(outputs) * size_in_bytes(outputs[0]) > worker.config.cache_bytes / 8:
             raise MemoryError("its outputs do not fit in executor.cache_mb")
         return mean_of(outputs[-1:], [1.0])  # A copy, which the module may change.
 

@@ -2,6 +2,7 @@
 
 import functools
 import time
+import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -50,7 +51,7 @@ def or_failed(job: Job, attempt: Callable[[], Outcome]) -> Outcome:
     except Exception as error:
         if not job.genes:
             raise
-        return Outcome.failed(job, first_line(error))
+        return Outcome.failed(job, f"{first_line(error)}\n{traceback.format_exc()}")
 
 
 def train(worker: Worker, job: Job, report: Callable[[int], None] = do_nothing) -> Outcome:

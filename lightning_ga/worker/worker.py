@@ -164,7 +164,7 @@ class Worker:
     def score_changed(
         self, job: Job, index: int, change: Callable[[Any], AbstractContextManager[Any]], batches: int | None = None
     ) -> Score:
-        """One pass, or the steps of its first `batches`, while the job's module is within the context that `change` gives for it."""
+        """One pass, or the steps of its first `batches`, within the context that `change` gives for the module."""
         with self._for_scoring(job.variation) as worker, ExitStack() as stack:
             scorer, plan = worker.scorer, worker.scorer.passes[index]
             feeds = map_loaders(lambda each: each.sample(batches), plan.sets) if batches else scorer.feeds(plan)

@@ -267,7 +267,7 @@ class Recommended(WeightGA):
 
 
 def _given[T](setting: T | Literal["auto"], otherwise: T) -> T:
-    return otherwise if setting == "auto" else setting  # type: ignore[return-value]
+    return otherwise if setting == "auto" else setting
 
 
 def _is_spare(work: float, steps: float) -> bool:

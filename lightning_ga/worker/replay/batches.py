@@ -84,7 +84,7 @@ class SharedBatches:
         batch = next(self._batches)
         self._kept.append((batch, torch.get_rng_state() if self._sets_generator else None))
         if all(isinstance(each, Tensor | str | int | float | None) for each in tree_leaves(batch)):
-            self._room = room - size_in_bytes(dict(enumerate(tree_leaves(self._kept[-1]))))
+            self._room = room - size_in_bytes(self._kept[-1])
             return True
         del self._kept[-1]  # It cannot be copied.
         return False

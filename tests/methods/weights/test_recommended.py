@@ -59,7 +59,7 @@ def test_the_users_own_fit_runs_to_its_end_unchanged_and_the_winner_is_no_worse(
     spy = Spy()
     run = planned(2.5, executor={"name": "serial"}, **spy.settings(max_steps=120))
     table = run.individuals
-    (end,) = (id for id in table.id[table["optimizer.lr_factor"].isna()] if is_own_and_whole(table, id, spy))
+    (end,) = (id for id in table.id[table.phi > 0] if is_own_and_whole(table, id, spy))
     module = m.Classifier()
     module.load_state_dict(spy.fits[0].start)
     batches = [batch for id in line_of(table, end) for batch in spy.fits[id].batches]
