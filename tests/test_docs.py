@@ -36,7 +36,7 @@ def test_the_tutorial_runs_as_it_is_written(monkeypatch):
         else:  # `ui` never ends, and has a test of its own.
             for _, *words in (line.split() for line in code.splitlines() if line != "lightning-ga ui"):
                 CliRunner().invoke(main, words, catch_exceptions=False, standalone_mode=False)
-    assert len(names["longer"].generations) == 5
+    assert 5 * 340 < names["longer"].result["steps"] <= 6 * 340
     assert names["longer"].result["best"]["test_error"] < 0.06
     assert "model.dropout" in Path("second/schedule.csv").read_text()
 
@@ -77,7 +77,7 @@ def test_the_reference_has_every_key_and_no_other():
     assert keys <= listed
     sections = tuple(f"{key.partition('.')[0]}." for key in keys if "." in key)
     keys |= {key for name in ("sgd", "strong") for key in keys_of(BY_NAME[name], "method.")}
-    assert {each for each in listed if each.startswith(sections)} <= keys | {"method.phi"}
+    assert {each for each in listed if each.startswith(sections)} <= keys | {"method.phi", "method.phi.min", "method.phi.max", "method.phi.factor"}
 
 
 @pytest.mark.parametrize("name", BY_NAME)

@@ -3,7 +3,7 @@ seed: 0
 model: {class_path: lightning_ga.zoo.LeNet4}
 data: {class_path: lightning_ga.zoo.MNIST, init_args: {batch_size: 32, val_size: 5000, augment: 1.0}}
 # LeNet4's own schedule is the paper's, which dies away within 5,000 steps.
-method: {name: recommended, phi: 2000, schedule: constant}
+method: {name: recommended, schedule: falling}
 # The subset only shortens the pass that records the training error.
 fitness: {metric: val_loss, split: val, subset: 5000}
 stop: {steps: 72000}

@@ -48,5 +48,8 @@ class Callback:
         """A generation is finished and saved. Return True to stop the run."""
         return None
 
+    def on_result(self, result: dict[str, Any]) -> None:
+        """The run has stopped, for whatever reason, and best.ckpt is final. `result` is the content of result.json."""
+
     def on_end(self, result: dict[str, Any]) -> None:
-        """The run has stopped, for whatever reason. `result` is the content of result.json."""
+        """The report is written too, and MLflow has had its time to catch up."""

@@ -126,8 +126,10 @@ class Driver:
         folder, checkpointer, tracker = self._folder, self._checkpointer, self._tracker
         # After a failure, the first error is the one to report, and MLflow can still be told.
         with suppress(RunError) if reason == "failed" else ExitStack():
-            checkpointer.publish(state, reason)
+            result = checkpointer.publish(state, reason)
             self._write_best_config(state)
+            for each in self._callbacks:
+                each.on_result(result)
             write_report(folder)
         if tracker:
             finish_tracking(tracker, self._config, folder, reason, self._signals)

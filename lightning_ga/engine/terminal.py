@@ -117,6 +117,10 @@ class Terminal(Callback):
         self.say(row + diverged, "green" if best.generation == generation.index else "")
 
     def on_end(self, result: dict[str, Any]) -> None:
+        if result["mlflow_run_id"] and (result["individuals"] or result["stop_reason"] != "failed"):
+            self.say("  Lineage  lightning-ga ui")
+
+    def on_result(self, result: dict[str, Any]) -> None:
         self.close()
         if not result["individuals"] and result["stop_reason"] == "failed":
             return
@@ -141,8 +145,6 @@ class Terminal(Callback):
                 )
             if (folder / "best.yaml").exists():
                 self.say(f"  Config   {folder / 'best.yaml'}")
-        if result["mlflow_run_id"]:
-            self.say("  Lineage  lightning-ga ui")
         if result["stop_reason"] in ("interrupted", "failed"):
             self.say(f"  Go on    lightning-ga resume {shlex.quote(str(folder))}")
 
