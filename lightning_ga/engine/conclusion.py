@@ -16,13 +16,14 @@ def complete_best(state: State, info: ModelInfo, executor: Executor, threads: in
         return False
     before = state.best
     if state.incomplete:
-        lacks_errors = not any(key.startswith("test/") for key in before.metrics) and before.train_error is None
+        lacks_errors = state.incomplete.carry["lacks_errors"]
         job = replace(_as_job(state.incomplete, info), is_scored=lacks_errors, threads=threads)
         checkpoint, score = executor.call("complete", job, "loops" not in state.best_checkpoint)
         state.best_checkpoint, state.incomplete = checkpoint or state.best_checkpoint, None
         if lacks_errors:
+            train_error = score.train_error if before.train_error is None else before.train_error
             metrics = before.metrics | dict(score.metrics)
-            state.best = replace(before, train_error=score.train_error, test_error=score.test_error, metrics=metrics)
+            state.best = replace(before, train_error=train_error, test_error=score.test_error, metrics=metrics)
     if info.needs_verifying or ATTRIBUTES_KEY in state.best_checkpoint:
         state.best_checkpoint = executor.call("verify", state.best_checkpoint, before.fitness or 0.0, before.genes)
     return state.best != before

@@ -280,6 +280,7 @@ class PopulationManager:
                 state.best, state.best_checkpoint = record, {} if diverged else outcome.checkpoint
                 is_from_lane = "line" in outcome.carry and "loops" not in outcome.checkpoint
                 carry = {key: each for key, each in individual.carry.items() if key != "weights"}
+                carry["lacks_errors"] = job.tuning.fitness_only
                 is_incomplete = not diverged and (is_from_lane or job.tuning.fitness_only)
                 state.incomplete = replace(individual, carry=carry) if is_incomplete else None
             state.ensemble = None
