@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,13 +21,20 @@ if TYPE_CHECKING:
     from lightning_ga.run import Run
 
 
+def _exit_without_collecting() -> None:
+    gc.freeze()
+    with suppress(OSError, ValueError):
+        sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Triton would list all that it was not given the time to free.
+
+
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         sys.path.insert(0, str(Path.cwd()))  # For class paths into the user's own files.
         os.environ.update(short_spin())
         # Searching the libraries' objects for garbage would add a fifth to their import, and a second to the exit.
         gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
+        atexit.register(_exit_without_collecting)
         try:
             return super().invoke(ctx)
         except (InputError, RunError) as error:

@@ -34,11 +34,14 @@ def test_trees():
     assert compat.tree_unflatten("123", structure) == compat.tree_map(str, tree) == {"a": ["1", "2"], "b": ("3",)}
 
 
-def test_a_trace_repeats_a_function_and_names_the_unsafe_view():
-    weight = torch.rand(4, 2)
-    traced = compat.make_fx(lambda x: x @ weight)(torch.rand(2, 3, 4))
-    assert torch.equal(traced(x := torch.rand(2, 3, 4)), x @ weight)
-    assert compat.UNSAFE_VIEW in [each.target for each in traced.graph.nodes]
+def test_a_kernel_is_called_bare_and_tells_what_it_changes():
+    x, aten = torch.rand(2, 3), torch.ops.aten
+    assert compat.storage_id(x) == compat.storage_id(x.t()) != compat.storage_id(x.clone())
+    assert [compat.changes_arguments(each) for each in (aten.mul.Tensor, aten.mul_.Tensor)] == [False, True]
+    with compat.below_autograd():
+        for call in (compat.bare(aten.mul.Tensor), *compat.bindings(aten.mul.Tensor)):
+            assert torch.equal(call(x, x), x * x)
+    assert not compat.without_onednn(lambda: torch.backends.mkldnn.enabled) and torch.backends.mkldnn.enabled
 
 
 @pytest.mark.parametrize("name", vars(compat.foreach))

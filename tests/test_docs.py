@@ -77,7 +77,7 @@ def test_the_reference_has_every_key_and_no_other():
     assert keys <= listed
     sections = tuple(f"{key.partition('.')[0]}." for key in keys if "." in key)
     keys |= {key for name in ("sgd", "strong") for key in keys_of(BY_NAME[name], "method.")}
-    assert {each for each in listed if each.startswith(sections)} <= keys | {"method.phi", "method.phi.min", "method.phi.max", "method.phi.factor"}
+    assert {each for each in listed if each.startswith(sections)} <= keys | {*keys_of(BY_NAME["weight_ga"], "method.")}
 
 
 @pytest.mark.parametrize("name", BY_NAME)

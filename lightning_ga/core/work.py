@@ -35,8 +35,8 @@ _WORTH_THREADS = 2**18
 class MethodRequirements:
     """What a method wants tried or found out before it starts."""
 
-    genes: Mapping[str, tuple[Genes, ...]] = field(default_factory=dict)
-    """The extreme values of each gene, each with the other genes that it needs."""
+    genes: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    """The extreme values of each gene."""
     symmetries: bool = False
     lines: bool = False
     """Whether children go on with a parent's training. If not, each fine-tune is a whole one."""
@@ -45,6 +45,8 @@ class MethodRequirements:
     """The name of the zoo's class whose structure evolves, if any does."""
     evaluator: str | None = None
     """The family's own `Evaluator` for candidates that need no training, as `module:Class`. It has a `batch_size`."""
+    conditions: Mapping[str, Genes] = field(default_factory=dict)
+    """For a gene that does not always exist, values of other genes under which it does."""
     plans: bool = False
     """Whether it needs to know from the start how long a step takes."""
 

@@ -147,16 +147,12 @@ Settings = Annotated[tuple[Annotated[dict[str, Any], BeforeValidator(flatten)], 
 """Values for some of the genes, several times."""
 
 
-def extremes(pool: Mapping[str, Distribution]) -> dict[str, tuple[Genes, ...]]:
-    """For each gene, its extreme values, each with the choices under which it exists."""
-
-    def conditions(name: str) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for other, wanted in (pool[name].when or {}).items():
-            found |= conditions(other) | {other: wanted if pool[other].holds(wanted) else wanted[0]}
-        return found
-
-    return {name: tuple(conditions(name) | {name: value} for value in each.extremes) for name, each in pool.items()}
+def conditions(pool: Mapping[str, Distribution], name: str) -> dict[str, Any]:
+    """Choices under which this gene exists."""
+    found: dict[str, Any] = {}
+    for other, wanted in (pool[name].when or {}).items():
+        found |= conditions(pool, other) | {other: wanted if pool[other].holds(wanted) else wanted[0]}
+    return found
 
 
 def applying(pool: Mapping[str, Distribution], genes: Genes) -> Genes:

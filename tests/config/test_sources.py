@@ -145,7 +145,9 @@ def test_a_gene_can_be_set_replaced_and_removed_from_the_command_line():
 
 
 def test_the_default_budget_is_finite_and_gives_way_to_the_users():
-    assert read("model: a.B").stop.model_dump(exclude_none=True) == {"seconds": 3600}
+    assert read("{model: a.B, method: sgd}").stop.model_dump(exclude_none=True) == {"seconds": 3600}
+    assert read("model: a.B").stop.in_steps(50).model_dump(exclude_none=True) == {"steps": 200}
+    assert read("model: a.B").stop.in_steps(None).model_dump(exclude_none=True) == {"patience": "auto"}
     assert read("{model: a.B, fitness: error}").stop.target == 0
     assert read(CLEAN).stop.seconds is None
 

@@ -1,5 +1,6 @@
 import heapq
 import math
+from types import SimpleNamespace
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +11,9 @@ from lightning_ga.executors.schedule import OneByOne
 
 def simulate(phis, passes, workers, deadline=math.inf):
     """Run a generation on a simulated clock, where a step takes a second. Returns its end and the ids done."""
-    schedule = OneByOne([Job(id, 0, phi, None, 0) for id, phi in enumerate(phis)], len(passes), workers, print)
+    schedule = OneByOne(
+        [Job(id, 0, phi, None, 0) for id, phi in enumerate(phis)], SimpleNamespace(passes=len(passes)), workers, print
+    )
     now, running, done = 0, [], []
     while True:
         while len(running) < workers and (task := schedule.take(deadline - now)):

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, GetPydanticSchema, WrapSerializer, WrapValidator
 
 from lightning_ga.core.base_config import Count, Rate, Whole
 from lightning_ga.core.records import Candidate, Genes, Individual, Population, Tuning, ranked, without_line
@@ -32,6 +32,14 @@ _RETRIES = 2
 _WORTH_GOING_ON = 0.3
 """The share of a training that is worth another round from the best weights."""
 
+# As a union, a mistake within the range would be reported once for each side.
+_AutoOrPhi = Annotated[
+    Literal["auto"] | PhiGene,
+    GetPydanticSchema(lambda _, handler: handler(PhiGene)),
+    WrapValidator(lambda value, check: "auto" if str(value).lower() == "auto" else check(value)),
+    WrapSerializer(lambda value, dump: value if value == "auto" else dump(value)),
+]
+
 
 class Recommended(WeightGA):
     """The weight GA's parts, arranged to fit the budget. With an elite or without lines, it is that GA itself."""
@@ -45,7 +53,7 @@ class Recommended(WeightGA):
     crossover: NameOrCode = "average"
     crossover_rate: Rate = 0.0
     mutation_rate: Rate = 0.0
-    phi: Auto | PhiGene = "auto"  # type: ignore[assignment]
+    phi: _AutoOrPhi = "auto"  # type: ignore[assignment]
     genes: GenePool = Field({"optimizer.lr_factor": {"log": [0.03, 10]}}, validate_default=True)
     inherit: Inherits = "line"
     schedule: Annotated[Literal["auto", "module", "constant", "falling"], AnyCase] = "auto"  # type: ignore[assignment]

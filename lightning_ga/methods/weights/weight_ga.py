@@ -32,9 +32,9 @@ from lightning_ga.methods.base import Context
 from lightning_ga.methods.genes import (
     GenePool,
     Settings,
+    conditions,
     cross_genes,
     draw_genes,
-    extremes,
     perturb_genes,
     with_shapes_of,
 )
@@ -96,7 +96,11 @@ class WeightGA(BaseConfig):
     @property
     def needs(self) -> MethodRequirements:
         self._operators()  # Report a wrong name before anything trains.
-        return MethodRequirements(extremes(self.genes), self.align, self.inherit == "line", self.schedule == "constant")
+        genes = {name: each.extremes for name, each in self.genes.items()}
+        needed = {name: conditions(self.genes, name) for name in genes}
+        return MethodRequirements(
+            genes, self.align, self.inherit == "line", self.schedule == "constant", conditions=needed
+        )
 
     def start(self, context: Context) -> Population:
         if not self.phi.max:

@@ -32,7 +32,8 @@ def try_genes(worker: Worker, weights: Weights) -> ModelInfo:
     """The worker's `info` with what the genes do. Raises InputError for one that cannot work."""
     info, genes = worker.info, worker.config.needs.genes
     notices, shaping, scoring = list[str](), set[str](), set[str]()
-    for name, settings in genes.items():
+    for name, values in genes.items():
+        settings = [{**worker.config.needs.conditions.get(name, {}), name: each} for each in values]
         results, errors = list[Weights](), list[tuple[Any, Exception]]()
         for each in settings:
             try:
