@@ -182,26 +182,31 @@ def cross_genes(fitter: Genes, other: Genes, rng: Generator) -> Genes:
     return {**other, **taken}
 
 
-def perturb_genes(
-    pool: Mapping[str, Distribution], genes: Genes, rate: float, rng: Generator, keeps_choices: bool = False
-) -> Genes:
-    """Each gene changes with a chance of `rate`, and one that comes to exist is drawn.
+def perturb_genes(pool: Mapping[str, Distribution], genes: Genes, rate: float, rng: Generator) -> Genes:
+    """Each gene changes with a chance of `rate`."""
+    return inherit_genes(pool, genes, rate, rng, {}, (), for_choices=1)
 
-    With `keeps_choices`, a choice changes far less often: unlike a number, it has no small step.
+
+def inherit_genes(
+    pool: Mapping[str, Distribution],
+    genes: Genes,
+    rate: float,
+    rng: Generator,
+    donor: Genes,
+    with_weights: Collection[str],
+    for_choices: float = _CHOICE_CHANGES,
+) -> Genes:
+    """A child's `genes`, perturbed. Those that go `with_weights` are the `donor`'s, whose weights it has.
+
+    One that comes to exist is drawn. A choice changes far less often than a number, since it has no small step.
     """
     changed: dict[str, Any] = {}
     for name, each in pool.items():
-        if not each.applies_to(changed):
-            continue
-        if name not in genes or not each.holds(genes[name]):
+        if name in with_weights:
+            changed |= {name: donor[name]} if name in donor else {}
+        elif each.applies_to(changed) and not (name in genes and each.holds(genes[name])):
             changed[name] = each.at(rng.random())
-        else:
-            chance = rate * (_CHOICE_CHANGES if keeps_choices and each.choice else 1)
-            changed[name] = each.perturb(genes[name], rng) if rng.random() < chance else genes[name]
+        elif each.applies_to(changed):
+            is_perturbed = rng.random() < rate * (for_choices if each.choice else 1)
+            changed[name] = each.perturb(genes[name], rng) if is_perturbed else genes[name]
     return changed
-
-
-def with_shapes_of(donor: Genes, genes: Genes, shape_genes: Collection[str]) -> Genes:
-    """`genes` for an individual that has the weights of one with the genes `donor`."""
-    kept = {name: each for name, each in genes.items() if name not in shape_genes}
-    return kept | {name: each for name, each in donor.items() if name in shape_genes}

@@ -76,7 +76,7 @@ class TensorFiles:
         """A tensor that is still in use outlives its file, and is written again if a checkpoint needs it."""
         for path in self._path.iterdir() if self._path.exists() else ():
             if path.name not in names:
-                with suppress(PermissionError):  # Windows keeps a file that is mapped.
+                with suppress(OSError):  # Windows and NFS keep a file that is mapped.
                     path.unlink()
                     self._sound.discard(path.name)
 

@@ -29,8 +29,11 @@ def check(executor, exact):
     run = experiment(executor, "whole")
     table = run.individuals
     assert set(table.status) == {"ok", "diverged"}
-    decisions = ["id", "parent_a", "parent_b", "operators", "phi", "steps", "status", "cuts", "mutated"]
+    decisions = ["id", "parent_a", "parent_b", "operators", "phi", "status", "cuts", "mutated"]
     assert table[decisions].equals(expected[decisions])
+    assert table.steps[table.status == "ok"].equals(
+        expected.steps[expected.status == "ok"]
+    )  # A lane notices NaN later.
     assert table.fitness.tolist() == pytest.approx(expected.fitness.tolist(), rel=1e-4, nan_ok=True)
     assert not exact or results("whole") == results("serial")
 

@@ -17,7 +17,7 @@ from lightning_ga.core.settings import AnyCase, Auto
 from lightning_ga.core.summary import counted
 from lightning_ga.core.work import MethodRequirements
 from lightning_ga.methods.base import Context
-from lightning_ga.methods.genes import GenePool, cross_genes, draw_genes, perturb_genes, with_shapes_of
+from lightning_ga.methods.genes import GenePool, cross_genes, draw_genes, inherit_genes
 from lightning_ga.methods.naming import NameOrCode
 from lightning_ga.methods.selection import Pair
 from lightning_ga.methods.weights import budgeting
@@ -185,7 +185,7 @@ class Recommended(WeightGA):
         if before:
             race.best = before.best[0], 0
             pairs = self._parents(best, race.width - 1, context)
-            genes = [best[0].genes, *(self._perturbed(self._bred(each, context), context) for each in pairs)]
+            genes = [best[0].genes, *(self._bred(each, context) for each in pairs)]
             if self._goes_on(before, context):
                 founder = replace(founder, weights=best[0].weights, parents=(best[0].id,), operators=("restart",))
             return self._train([], [replace(founder, genes=each) for each in genes], race, memory, context)
@@ -215,7 +215,7 @@ class Recommended(WeightGA):
                 child = self._ga.crossed(_going_on(line), line, other, context)
             else:
                 child = _going_on(line)
-            genes = with_shapes_of(line.genes, self._bred(pair, context), context.shape_genes)
+            genes = self._bred(pair, context, line)
             child = replace(child, genes=genes, operators=(*child.operators, "genes") if genes else child.operators)
             yield self._ga.mutated(child, pair, population, context)
 
@@ -226,12 +226,13 @@ class Recommended(WeightGA):
             pairs += self._ga.pairs(best[:1], best[1:] or best, context)
         return pairs[:count]
 
-    def _bred(self, parents: Pair, context: Context) -> Genes:
+    def _bred(self, parents: Pair, context: Context, line: Individual | None = None) -> Genes:
+        """The genes for a child that has the weights of `line`, or else for a founder, which strays further."""
         fitter, other = ({**context.own_genes, **each.genes} for each in ranked(parents))
-        return self._perturbed(cross_genes(fitter, other, context.rng), context)
-
-    def _perturbed(self, genes: Genes, context: Context) -> Genes:
-        return perturb_genes(self.genes, genes, self.gene_mutation_rate, context.rng, keeps_choices=True)
+        genes, rate, rng = cross_genes(fitter, other, context.rng), self.gene_mutation_rate, context.rng
+        if line:
+            return inherit_genes(self.genes, genes, rate, rng, line.genes, context.shape_genes)
+        return inherit_genes(self.genes, inherit_genes(self.genes, genes, rate, rng, {}, ()), rate, rng, {}, ())
 
     def _train(
         self,

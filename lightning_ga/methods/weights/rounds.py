@@ -151,5 +151,7 @@ class Round:
             return self.phi or USUAL_PHI
         if generations:
             return math.ceil((self.length - self.position) / max(1, generations - context.generation))
-        even = self.length / _GENERATIONS_IN_A_TRAINING if self.length < math.inf else min(self.position / 4, USUAL_PHI)
+        even = self.length / _GENERATIONS_IN_A_TRAINING if self.length < math.inf else USUAL_PHI
+        if not context.training_steps:  # The best may come at any time, however early.
+            even = min(even, self.position / 4)
         return math.ceil(max(even, _STEPS_FOR_A_SCORING * (context.budget.scoring + context.job_work)))

@@ -35,8 +35,7 @@ from lightning_ga.methods.genes import (
     conditions,
     cross_genes,
     draw_genes,
-    perturb_genes,
-    with_shapes_of,
+    inherit_genes,
 )
 from lightning_ga.methods.naming import NameOrCode, find
 from lightning_ga.methods.selection import Pair, Selection
@@ -201,9 +200,8 @@ class WeightGA(BaseConfig):
                 child = replace(child, phi=phi, details={**child.details, "phi_cut": cut})
             fitter, other = ranked(pair)
             child = replace(child, genes=cross_genes(fitter.genes, other.genes, rng))
-        genes = perturb_genes(self.genes, child.genes, self.gene_mutation_rate, rng, keeps_choices=True)
-        operators = (*child.operators, "genes") if genes != child.genes else child.operators
-        return replace(child, operators=operators, genes=with_shapes_of(a.genes, genes, context.shape_genes))
+        genes = inherit_genes(self.genes, child.genes, self.gene_mutation_rate, rng, a.genes, context.shape_genes)
+        return child if genes == child.genes else replace(child, operators=(*child.operators, "genes"), genes=genes)
 
     def crossed(self, copy: Candidate, a: Individual, b: Individual, context: Context) -> Candidate:
         """`copy`, a child of `a` alone, with the weights of both parents if their genes give them the same shapes."""

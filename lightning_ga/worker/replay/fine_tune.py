@@ -127,7 +127,7 @@ class LaneFit:
                     yield
             # The host reads each check one stretch late, so that the GPU always has work.
             checks.append((self.steps, lane.stream.download(lane.finiteness()), lane.stream.mark()))
-            while len(checks) > (self.steps < self._phi):
+            while len(checks) > (self.steps < self._phi and lane.stream.is_queued):
                 made, is_finite, mark = checks.popleft()
                 yield from self._until(mark)
                 if not is_finite:

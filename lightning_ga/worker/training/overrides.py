@@ -154,5 +154,6 @@ def _check(genes: dict[str, Any], optimizers: Sequence[Optimizer]) -> None:
         known |= {"lr_factor", *(_BETAS if "betas" in known else ())}
         if name not in known:
             raise InputError(
-                f"method.genes.optimizer.{gene}: the optimizer has no such setting. {suggest(name, known)}"
+                f"method.genes.optimizer.{gene}: the optimizer has no such setting. {suggest(name, known)} "
+                "A gene for one choice of optimizer needs `when`."
             )

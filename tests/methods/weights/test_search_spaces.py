@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_ga import InputError, RunError
 from lightning_ga.methods import WeightGA
-from lightning_ga.methods.genes import cross_genes, draw_genes, perturb_genes
+from lightning_ga.methods.genes import cross_genes, draw_genes, inherit_genes
 from tests import modules as m
 from tests.support import Spy, evolve
 
@@ -63,7 +63,10 @@ def test_a_conditional_gene_exists_only_under_its_choice_and_enqueued_settings_a
 def test_any_child_has_exactly_the_genes_whose_conditions_hold(seed):
     pool, rng = WeightGA(genes=CONDITIONAL).genes, default_rng(seed)
     parents = draw_genes(pool, 2, rng)
-    for genes in (*parents, perturb_genes(pool, cross_genes(*parents, rng), rng.random(), rng)):
+    for genes in (
+        *parents,
+        inherit_genes(pool, cross_genes(*parents, rng), 1, rng, parents[1], ["model.optimizer"][: seed % 2]),
+    ):
         assert set(genes) == {
             "model.optimizer",
             "optimizer.momentum" if genes["model.optimizer"] == "SGD" else "optimizer.beta1",
@@ -72,7 +75,7 @@ def test_any_child_has_exactly_the_genes_whose_conditions_hold(seed):
 
 def test_children_mostly_keep_a_choice():
     pool, rng = WeightGA(genes=CONDITIONAL).genes, default_rng(0)
-    children = [perturb_genes(pool, {"model.optimizer": "SGD"}, 1, rng, keeps_choices=True) for _ in range(500)]
+    children = [inherit_genes(pool, {"model.optimizer": "SGD"}, 1, rng, {}, ()) for _ in range(500)]
     assert 0.85 < sum(each["model.optimizer"] == "SGD" for each in children) / 500 < 0.95
 
 

@@ -20,7 +20,6 @@ from tests.worker.replay.lanes import (
     CASES,
     DEFAULT,
     GPU,
-    UNFUSED,
     Drifting,
     Everything,
     Gru,
@@ -37,6 +36,18 @@ from tests.worker.replay.lanes import (
 
 pytestmark = pytest.mark.usefixtures("gpu_or_emulation")
 needs_gpu = pytest.mark.skipif(not GPU, reason="needs a CUDA GPU")
+
+
+# The tapes' tests have all cases, and share most of the code.
+EMULATED = (
+    "AdamW in bf16-mixed",
+    "clipped, accumulated",
+    "convolution",
+    "in place",
+    "loader workers",
+    "padded",
+    "stream",
+)
 
 
 @pytest.fixture
@@ -58,7 +69,7 @@ def recordings(monkeypatch):
     return counts
 
 
-@pytest.mark.parametrize("case", [each for each in CASES if GPU or each not in UNFUSED])
+@pytest.mark.parametrize("case", CASES if GPU else EMULATED)
 def test_two_generations_equal_those_of_one_trainer_each(case, recordings):
     model, data, settings = CASES[case]
     # One flip in the rounding to bfloat16 changes a gradient by a hundredth. TF32 in cuDNN does the like.
