@@ -9,8 +9,8 @@ from lightning_ga.config.schema import Config
 from lightning_ga.config.sources import Sources
 from lightning_ga.core.callbacks import Callback
 from lightning_ga.core.errors import RunError
+from lightning_ga.core.model_info import ModelInfo
 from lightning_ga.core.signals import Signals
-from lightning_ga.core.work import ModelInfo
 from lightning_ga.engine import launch
 from lightning_ga.engine.driver import finish_tracking, start_tracker
 from lightning_ga.engine.terminal import Terminal

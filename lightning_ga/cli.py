@@ -17,7 +17,7 @@ from lightning_ga.core.threads import short_spin
 
 if TYPE_CHECKING:
     from lightning_ga.comparing.comparison import Comparison
-    from lightning_ga.core.work import ModelInfo
+    from lightning_ga.core.model_info import ModelInfo
     from lightning_ga.run import Run
 
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lightning_ga.core.frozen import packed
+from lightning_ga.core.model_info import ModelInfo
 from lightning_ga.core.records import ATTRIBUTES_KEY, Individual, Tuning
-from lightning_ga.core.work import Ensemble, Job, ModelInfo
+from lightning_ga.core.work import Ensemble, Job
 from lightning_ga.executors.base import Executor
 from lightning_ga.storage.checkpoint import State
 

@@ -10,11 +10,12 @@ from lightning_ga.core.callbacks import Callback
 from lightning_ga.core.errors import AllDiverged, RunError
 from lightning_ga.core.frozen import packed, unpacked
 from lightning_ga.core.memory import return_to_system
+from lightning_ga.core.model_info import ModelInfo
 from lightning_ga.core.records import Candidate, Generation, Individual, Population, Record, ranked
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.settings import Fitness, Stop
 from lightning_ga.core.signals import Signals
-from lightning_ga.core.work import Job, ModelInfo, Outcome
+from lightning_ga.core.work import Job, Outcome
 from lightning_ga.engine.budget import BudgetTracker
 from lightning_ga.engine.checkpointer import Checkpointer
 from lightning_ga.engine.conclusion import choose_ensemble, complete_best

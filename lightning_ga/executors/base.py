@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, Protocol
 
+from lightning_ga.core.model_info import ModelInfo
 from lightning_ga.core.records import Weights
-from lightning_ga.core.work import Job, ModelInfo, Outcome, WorkerConfig
+from lightning_ga.core.work import Job, Outcome, WorkerConfig
 
 TimeLeft = Callable[[], float]
 StepReport = Callable[[int, int], None]

@@ -6,9 +6,10 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Protocol
 
 from lightning_ga.core.errors import RunError
+from lightning_ga.core.model_info import ModelInfo
 from lightning_ga.core.process import WorkerLost
 from lightning_ga.core.records import Weights
-from lightning_ga.core.work import Job, ModelInfo, Outcome, WorkerConfig
+from lightning_ga.core.work import Job, Outcome, WorkerConfig
 from lightning_ga.executors.base import StepReport, TimeLeft
 from lightning_ga.executors.schedule import Call, plan
 

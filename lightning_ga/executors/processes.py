@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 import psutil
 import torch
 
+from lightning_ga.core.model_info import ModelInfo
 from lightning_ga.core.process import Subprocess, obtain
 from lightning_ga.core.threads import short_spin
-from lightning_ga.core.work import ModelInfo, WorkerConfig
+from lightning_ga.core.work import WorkerConfig
 from lightning_ga.executors.resources import free_memory, worker_environment
 
 _BYTES_TO_IMPORT = 800 * 2**20

@@ -17,10 +17,11 @@ import cloudpickle
 
 from lightning_ga.core import wire
 from lightning_ga.core.errors import InputError, WorkerTraceback
+from lightning_ga.core.model_info import ModelInfo
 from lightning_ga.core.process import WorkerLost, portable
 from lightning_ga.core.secrets import redact
 from lightning_ga.core.settings import ExecutorSettings
-from lightning_ga.core.work import ModelInfo, WorkerConfig
+from lightning_ga.core.work import WorkerConfig
 from lightning_ga.executors.resources import worker_environment
 from lightning_ga.executors.shipping import copy_code
 

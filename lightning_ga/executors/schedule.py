@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from lightning_ga.core.work import Job, ModelInfo, Outcome, Score, WorkerConfig
+from lightning_ga.core.model_info import ModelInfo
+from lightning_ga.core.work import Job, Outcome, Score, WorkerConfig
 from lightning_ga.executors.base import StepReport
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from lightning_ga.core.model_info import ModelInfo
 from lightning_ga.core.records import Weights
-from lightning_ga.core.work import Job, ModelInfo, Outcome, WorkerConfig
+from lightning_ga.core.work import Job, Outcome, WorkerConfig
 from lightning_ga.executors.base import StepReport, TimeLeft
 from lightning_ga.executors.schedule import plan
 from lightning_ga.worker.worker import Worker

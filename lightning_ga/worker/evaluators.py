@@ -6,9 +6,10 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Protocol
 
 from lightning_ga.core.errors import InputError, RunError
+from lightning_ga.core.model_info import ModelInfo
 from lightning_ga.core.records import Weights
 from lightning_ga.core.seeds import derive
-from lightning_ga.core.work import Job, ModelInfo, Outcome, Progress
+from lightning_ga.core.work import Job, Outcome, Progress
 from lightning_ga.worker.one_by_one import OneByOneEvaluator
 from lightning_ga.worker.replay.check import try_replaying
 from lightning_ga.worker.replay.conditions import Unsupported

@@ -13,10 +13,11 @@ from torch import nn
 
 from lightning_ga import compat
 from lightning_ga.core.errors import InputError
+from lightning_ga.core.model_info import Layout
 from lightning_ga.core.records import Genes, Weights, as_genes, genes_of
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.settings import LINE_CALLBACKS, LINE_TRAINER_KEYS, OWNED_CALLBACKS
-from lightning_ga.core.work import Layout, WorkerConfig
+from lightning_ga.core.work import WorkerConfig
 from lightning_ga.worker.copying import duplicate
 from lightning_ga.worker.isolation import seed_all
 from lightning_ga.worker.logger import folder_logger

@@ -14,9 +14,10 @@ import torch
 from lightning_ga.core import wire
 from lightning_ga.core.errors import RunError
 from lightning_ga.core.frozen import packed, unpacked
+from lightning_ga.core.model_info import ModelInfo
 from lightning_ga.core.records import GENES_KEY, Genes, Weights, genes_of
 from lightning_ga.core.seeds import derive
-from lightning_ga.core.work import Ensemble, Job, ModelInfo, Outcome, Progress, Score, WorkerConfig
+from lightning_ga.core.work import Ensemble, Job, Outcome, Progress, Score, WorkerConfig
 from lightning_ga.worker import evaluators, one_by_one
 from lightning_ga.worker.checks.genes import try_genes
 from lightning_ga.worker.checks.inspection import inspect_model

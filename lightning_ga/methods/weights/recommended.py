@@ -74,7 +74,7 @@ class Recommended(WeightGA):
 
     @property
     def width(self) -> int:
-        return _given(self.population, 4 * USUAL_FOUNDERS)
+        return _given(self.population, 4 * USUAL_FOUNDERS if self._plans else USUAL_LINES)
 
     @property
     def needs(self) -> MethodRequirements:
@@ -96,8 +96,10 @@ class Recommended(WeightGA):
         """Whether what is left of the budget is too little for another round."""
         if not (self._plans and (race := Round(**population.memory["round"])).is_over):
             return False
-        left = budgeting.means(context, race.length)
-        least = (_WORTH_GOING_ON if self._goes_on(race, context) else 1) * race.length
+        left, generations = budgeting.means(context, race.length), context.budget.stop.generations
+        if left.steps == math.inf and generations and self.phi == "auto" and context.training_steps:
+            return generations - context.generation < 2
+        least = (_WORTH_GOING_ON if self._goes_on(population.memory, context) else 1) * race.length
         return not least <= min(left.steps, left.depth) < math.inf
 
     def conclude(self, population: Population, context: Context) -> None:
@@ -151,9 +153,11 @@ class Recommended(WeightGA):
         """Where a network can overfit, copying weights costs the variety that selection and the ensemble live on."""
         return _given(self.copy_weights, not race.may_overfit(context))
 
-    def _goes_on(self, race: Round, context: Context) -> bool:
+    def _goes_on(self, memory: Mapping[str, Any], context: Context) -> bool:
         """Whether the round after this one starts from the best weights, and not from new ones."""
-        return race.gained_to_the_end and not context.shape_genes and self.copy_weights is not False
+        is_plain = not any(each.carry.get("as_is") or each.carry.get("attributes") for each in memory["best"].values())
+        can_go_on = is_plain and not context.shape_genes and self.copy_weights is not False
+        return can_go_on and Round(**memory["round"]).gained_to_the_end
 
     def _stretch(self, race: Round, context: Context) -> tuple[int, Tuning]:
         sets_rate = self.schedule == "falling" or (self.schedule == "auto" and not context.has_schedule)
@@ -186,7 +190,7 @@ class Recommended(WeightGA):
             race.best = before.best[0], 0
             pairs = self._parents(best, race.width - 1, context)
             genes = [best[0].genes, *(self._bred(each, context) for each in pairs)]
-            if self._goes_on(before, context):
+            if self._goes_on(memory, context):
                 founder = replace(founder, weights=best[0].weights, parents=(best[0].id,), operators=("restart",))
             return self._train([], [replace(founder, genes=each) for each in genes], race, memory, context)
         own = replace(founder, operators=("own",), shares_ancestor=True)

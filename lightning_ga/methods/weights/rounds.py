@@ -51,10 +51,11 @@ class Round:
     @classmethod
     def planned(cls, sizes: Sizes, context: Context, is_first: bool) -> Self:
         """The next round that the budget allows."""
-        training, generations = context.training_steps, context.budget.stop.generations
+        training, limit = context.training_steps, context.budget.stop.generations
+        generations = limit and limit - context.generation
         left = budgeting.means(context, training or math.inf)
         if left.steps >= (generations or math.inf) * USUAL_FOUNDERS * (sizes.phi or training or USUAL_PHI):
-            return cls._unlimited(sizes, training or math.inf, generations)
+            return cls._unlimited(sizes, training or math.inf, generations, is_first)
         has_control = bool(is_first and training and left.steps >= 2 * training and sizes.population != 1)
         spare = left.steps - has_control * (training or 0)
         steps = spare / budgeting.rounds(left, spare, training) if training else spare
@@ -67,7 +68,7 @@ class Round:
         return cls(rungs, last, length, sizes.phi, has_control, spare - steps)
 
     @classmethod
-    def _unlimited(cls, sizes: Sizes, length: float, generations: int | None) -> Self:
+    def _unlimited(cls, sizes: Sizes, length: float, generations: int | None, is_first: bool) -> Self:
         """For a run that ends by its generations, or on a plateau. The founders share the steps of one generation."""
         last, phi = sizes.population or USUAL_LINES, sizes.phi or USUAL_PHI
         if not sizes.phi and not generations:
@@ -77,7 +78,7 @@ class Round:
         first = max(sizes.founders or USUAL_FOUNDERS, last)
         founders_phi = math.ceil(min(phi, length) * last / first)
         reach = founders_phi + (generations - 1) * phi if generations and sizes.phi else math.inf
-        has_control = last > 1 and length < math.inf and reach >= length and generations != 1
+        has_control = is_first and last > 1 and length < math.inf and reach >= length and generations != 1
         return cls(
             [[first - has_control, founders_phi]] * (first > last), last - has_control, length, sizes.phi, has_control
         )

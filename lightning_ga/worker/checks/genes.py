@@ -11,11 +11,12 @@ from lightning_ga.compat import tree_leaves
 from lightning_ga.core.batches import length
 from lightning_ga.core.components import is_plain
 from lightning_ga.core.errors import InputError, first_line
+from lightning_ga.core.model_info import ModelInfo
 from lightning_ga.core.nested import flatten
 from lightning_ga.core.records import Genes, Tuning, Weights, genes_of, shapes_of
 from lightning_ga.core.seeds import derive
 from lightning_ga.core.signatures import signature
-from lightning_ga.core.work import Job, ModelInfo
+from lightning_ga.core.work import Job
 from lightning_ga.worker import one_by_one
 from lightning_ga.worker.data.loaders import Data, leaves
 from lightning_ga.worker.data.scoring_sets import ScoringSet

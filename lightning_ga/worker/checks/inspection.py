@@ -14,8 +14,9 @@ from lightning_ga.core.batches import length, loss_of
 from lightning_ga.core.errors import InputError
 from lightning_ga.core.layers import Layer
 from lightning_ga.core.memory import size_in_bytes
+from lightning_ga.core.model_info import ModelInfo
 from lightning_ga.core.records import Weights, genes_of, shapes_of
-from lightning_ga.core.work import MethodRequirements, ModelInfo, WorkerConfig
+from lightning_ga.core.work import MethodRequirements, WorkerConfig
 from lightning_ga.worker.checks.discovery import discover
 from lightning_ga.worker.checks.own_error import is_own_error
 from lightning_ga.worker.checks.scoring import first_logged, is_classifier, try_scoring, try_test_data

@@ -12,9 +12,10 @@ from torch import nn
 
 from lightning_ga.core.errors import first_line
 from lightning_ga.core.memory import size_in_bytes
+from lightning_ga.core.model_info import Replaying, Way
 from lightning_ga.core.records import Tuning, Weights
 from lightning_ga.core.seeds import derive
-from lightning_ga.core.work import Job, Outcome, Replaying, Way
+from lightning_ga.core.work import Job, Outcome
 from lightning_ga.worker import one_by_one
 from lightning_ga.worker.data.feeds import Feed
 from lightning_ga.worker.data.loaders import leaves, map_loaders

@@ -7,8 +7,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from lightning_ga.core.model_info import Way
 from lightning_ga.core.records import as_genes, genes_of
-from lightning_ga.core.work import Job, Outcome, Progress, Way
+from lightning_ga.core.work import Job, Outcome, Progress
 from lightning_ga.worker.export import to_checkpoint
 from lightning_ga.worker.replay import cuda
 from lightning_ga.worker.replay.batches import ReadAhead

@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from lightning_ga.core.model_info import Replaying
 from lightning_ga.core.records import Weights, genes_of
-from lightning_ga.core.work import Job, Outcome, Replaying, Score
+from lightning_ga.core.work import Job, Outcome, Score
 from lightning_ga.worker.replay import cuda
 from lightning_ga.worker.replay.direct_pass import score_in_lane
 from lightning_ga.worker.replay.fine_tune import LaneFit

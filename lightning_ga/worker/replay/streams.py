@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from lightning_ga.core.work import Way
+from lightning_ga.core.model_info import Way
 from lightning_ga.worker.replay import cpu, cuda
 
 if TYPE_CHECKING:

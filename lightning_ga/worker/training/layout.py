@@ -14,7 +14,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from lightning_ga import compat
-from lightning_ga.core.work import Layout
+from lightning_ga.core.model_info import Layout
 
 # On maps this small, oneDNN's weight gradient takes 3 to 18 times as long as a matrix product.
 _TINY_MAP = 4
