@@ -87,15 +87,20 @@ class ModuleFactory:
         self.as_built = None
 
     @contextmanager
-    def varied(self, genes: Genes) -> Iterator[None]:
-        """Within this block, modules are built with the arguments that `genes` give the model."""
-        before = self.model, self._build, self.model_genes, self.as_built
-        arguments = genes_of("model", genes)
-        if all(repr(self.model_genes.get(name, self)) == repr(each) for name, each in as_genes(arguments).items()):
+    def varied(self, genes: Genes, alone: bool = False) -> Iterator[None]:
+        """Within this block, modules are built with the arguments that `genes` give the model.
+
+        With `alone`, those of any block around this one do not apply.
+        """
+        before, arguments = (self.model, self._build, self.model_genes, self.as_built), genes_of("model", genes)
+        is_set = all(repr(self.model_genes.get(name, self)) == repr(each) for name, each in as_genes(arguments).items())
+        if is_set and not alone:
             yield
             return
         had_genes, self.has_genes = self.has_genes, True
         try:
+            if alone:
+                self.model, self.model_genes = self.config.model, {}
             self.set_arguments(arguments)
             yield
         finally:

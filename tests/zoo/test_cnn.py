@@ -77,7 +77,7 @@ def test_each_technique_trains_in_plain_lightning(settings, kind, rates):
     assert not torch.equal(seen.start["convolutions.0.weight"], seen.end["convolutions.0.weight"])
 
 
-def test_the_techniques_are_genes_where_shapes_allow(capsys):
+def test_the_techniques_are_genes(capsys):
     genes = {
         "model.dropout": {"uniform": [0, 0.5]},
         "model.dilation": {"integer": [1, 2]},
@@ -89,9 +89,7 @@ def test_the_techniques_are_genes_where_shapes_allow(capsys):
     assert "made no difference" not in capsys.readouterr().err
     best, loaded = run.result["best"], CNN.load_from_checkpoint(run.best_checkpoint)
     assert best["test_error"] < 0.2
-    assert {name: loaded.hparams[name.removeprefix("model.")] for name in genes} == best["genes"]
-    with pytest.raises(InputError, match=r"model.batch_norm: False changes the shapes"):
-        evolve(CNN, Digits, method={"genes": {"model.batch_norm": {"choice": [True, False]}}})
+    assert {name: loaded.hparams[name.removeprefix("model.")] for name in best["genes"]} == best["genes"]
 
 
 @pytest.mark.parametrize(

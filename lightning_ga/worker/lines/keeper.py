@@ -111,7 +111,7 @@ class LineKeeper:
         """The first of three ways that gives the whole state."""
         weights, course, state = job.weights or {}, Course.from_plain(saved["course"]), saved["state"]
         if is_mutated := course.genes != self._factory.model_genes:
-            with self._factory.varied(course.genes):
+            with self._factory.varied(course.genes, alone=True):
                 before = self._beginning(course, data, tuner)
             state = rebased(state, before, self._beginning(course, data, tuner))
         if (copy := saved.get("copy")) and (line := self._thawed(copy, course, data)):

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,10 +12,12 @@ from numpy.random import default_rng
 from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_ga import InputError, RunError
+from lightning_ga.core.records import Tuning
 from lightning_ga.methods import WeightGA
 from lightning_ga.methods.genes import cross_genes, draw_genes, inherit_genes
 from tests import modules as m
 from tests.support import Spy, evolve
+from tests.worker.replay.lanes import jobs_for, worker_for
 
 DEFAULT, PAPER = {"name": "recommended", "phi": 8, "population": 4}, {"name": "weight_ga", "population": 5, "phi": 8}
 BOTH = pytest.mark.parametrize("method", [DEFAULT, PAPER | {"mutation_rate": 1}], ids=["default", "paper"])
@@ -71,6 +74,15 @@ def test_any_child_has_exactly_the_genes_whose_conditions_hold(seed):
             "model.optimizer",
             "optimizer.momentum" if genes["model.optimizer"] == "SGD" else "optimizer.beta1",
         }
+
+
+def test_a_gene_that_the_users_own_line_takes_on_changes_its_module():
+    with worker_for(m.Gained, executor="serial") as (opened, _):
+        (job,) = jobs_for(opened, [3], tuning=Tuning("line"))
+        parent = opened.train(job, print)
+        child = replace(job, weights=parent.weights, carry=parent.carry, genes={"model.gain": 0.0})
+        trained = opened.train(child, print)
+    assert not trained.carry["attributes"]
 
 
 def test_children_mostly_keep_a_choice():
