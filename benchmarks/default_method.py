@@ -1,6 +1,7 @@
 """The experiments behind docs/recommended.md. Each part makes only the runs that its table in results/ is missing.
 
-They need the `benchmarks` extra, Debian's dataset-fashion-mnist and fortunes, and an idle machine.
+They need the `benchmarks` extra, Debian's dataset-fashion-mnist and fortunes, and an idle machine. Once the BERT is
+downloaded, set HF_HUB_OFFLINE=1, or every module that is built asks the hub.
 """
 
 import contextlib
@@ -27,8 +28,8 @@ import lightning_ga
 
 RIVALS, RIVAL_SECONDS = ("optuna", "asha", "pbt"), 60
 ONE_CORE = {"workers": 1, "threads": 1}
-AROUND_A_RUN = {True: 2.5, False: 6}
-"""The seconds that are left for starting and finishing, by whether the task is small."""
+AROUND_A_RUN = 2.5
+"""The seconds that are left for starting and finishing."""
 
 main = experiments(__doc__, "default-method")
 tasks_option = click.option("--task", "names", multiple=True, default=list(TASKS), type=click.Choice(list(TASKS)))
@@ -80,9 +81,7 @@ def own(given, names):
     for seed in range(seeds):
         for name in names:
             fill(rows, f"{name} plain", seed, plain_fit.fit, TASKS[name], seed)
-            stop = {
-                "seconds": 1.5 * values(rows, f"{name} plain", "seconds")[seed] - AROUND_A_RUN[TASKS[name].is_small]
-            }
+            stop = {"seconds": 1.5 * values(rows, f"{name} plain", "seconds")[seed] - AROUND_A_RUN}
             fill(rows, f"{name} ours", seed, evolved, TASKS[name], seed, stop=stop)
     columns = {"Plain fit": ("plain", "test_loss"), "Ours": ("ours", "test_loss")}
     show(rows, names, columns | {"Plain, s": ("plain", "seconds", 1), "Ours, s": ("ours", "seconds", 1)})

@@ -10,7 +10,7 @@ from lightning_ga.methods.base import Context
 
 # A rung costs at least the first share of a training, and the rungs together reach at most the second of its length.
 _LEAST_RUNG, _MOST_NARROWING = 0.05, 0.5
-_TELLING_STEPS = 16
+TELLING_STEPS = 16
 _SHARE_OF_TIME = 0.92
 # The budget of a round, in trainings, from which on it has so many founders.
 _FOUNDERS = {0: 8, 2.5: 16, 6: 32}
@@ -40,7 +40,7 @@ def means(context: Context, length: float) -> Means:
         limits.append(Means(stop.work - budget.work, per_job=budget.scoring))
     if stop.seconds and budget.timing:
         (step, job), workers = budget.timing, budget.workers
-        depth = max(0, (_SHARE_OF_TIME * stop.seconds - budget.seconds) / step - context.record_work)
+        depth = max(0, (_SHARE_OF_TIME * stop.seconds - budget.seconds) / step)
         if context.gains_from_threads and depth < length < math.inf:
             fewer = max(1, int(workers * depth / length))
             depth, workers = depth * math.sqrt(workers / fewer), fewer
@@ -58,7 +58,7 @@ def widths(steps: float, length: float, at_least: int) -> tuple[int, int]:
     """How many lines a round of so many steps starts with, and how many it ends with."""
     first = max(count for least, count in _FOUNDERS.items() if steps / length >= least)
     last = max(at_least, first // 8)
-    while first > 4 and first * _TELLING_STEPS > 0.15 * steps:
+    while first > 4 and first * TELLING_STEPS > 0.15 * steps:
         first //= 2
     return max(first, 2 * last), last
 
@@ -70,7 +70,7 @@ def rungs(first: int, last: int, steps: float, length: float, per_job: float) ->
         return []
     reach = sum(1 / each for each in counts)
     spare = (steps - last * length - per_job * sum(counts)) / (len(counts) - last * reach)
-    least = max(_LEAST_RUNG * min(steps, length), min(first * _TELLING_STEPS, 0.1 * steps))
+    least = max(_LEAST_RUNG * min(steps, length), min(first * TELLING_STEPS, 0.1 * steps))
     cost, end, found = min(max(spare, least), _MOST_NARROWING * length / reach), 0, []
     for count in counts:
         found.append([count, end := end + max(1, round(cost / count))])

@@ -17,7 +17,7 @@ from lightning_ga.core.settings import AnyCase, Auto
 from lightning_ga.core.summary import counted
 from lightning_ga.core.work import MethodRequirements
 from lightning_ga.methods.base import Context
-from lightning_ga.methods.genes import GenePool, cross_genes, draw_genes, inherit_genes
+from lightning_ga.methods.genes import Distribution, GenePool, cross_genes, draw_genes, inherit_genes
 from lightning_ga.methods.naming import NameOrCode
 from lightning_ga.methods.selection import Pair
 from lightning_ga.methods.weights import budgeting
@@ -29,6 +29,7 @@ from lightning_ga.methods.weights.weight_ga import Inherits, WeightGA, last_weig
 # What only serves the record, and what comes after the last generation, may each take this share of the work.
 _SPARE, _NEGLIGIBLE_STEPS = 0.05, 100
 _RETRIES = 2
+_RATE_ALONE = {"optimizer.lr_factor": Distribution(log=(0.03, 10))}
 _WORTH_GOING_ON = 0.3
 """The share of a training that is worth another round from the best weights."""
 
@@ -54,7 +55,7 @@ class Recommended(WeightGA):
     crossover_rate: Rate = 0.0
     mutation_rate: Rate = 0.0
     phi: _AutoOrPhi = "auto"  # type: ignore[assignment]
-    genes: GenePool = Field({"optimizer.lr_factor": {"log": [0.03, 10]}}, validate_default=True)
+    genes: GenePool = _RATE_ALONE
     inherit: Inherits = "line"
     schedule: Annotated[Literal["auto", "module", "constant", "falling"], AnyCase] = "auto"  # type: ignore[assignment]
     average: Rate = 1.0
@@ -130,7 +131,12 @@ class Recommended(WeightGA):
     @property
     def _sizes(self) -> Sizes:
         founders = _given(self.founders, None if self.genes else 1) if self.founders else 1
-        return Sizes(None if self.phi == "auto" else self.phi.max, _given(self.population, None), founders)
+        return Sizes(
+            None if self.phi == "auto" else self.phi.max,
+            _given(self.population, None),
+            founders,
+            self.genes != _RATE_ALONE,
+        )
 
     @property
     def _ga(self) -> WeightGA:

@@ -20,6 +20,8 @@ class Sizes:
     phi: int | None
     population: int | None
     founders: int | None
+    has_genes: bool = True
+    """Whether any genes are the user's own, and so worth a search at any price."""
 
 
 @dataclass
@@ -65,6 +67,9 @@ class Round:
             first, last = max(USUAL_FOUNDERS, sizes.population), max(1, sizes.population - has_control)
         steps = min(spare, max(steps, last * length))
         rungs = budgeting.rungs(max(last, sizes.founders or first), last, steps, length, left.per_job)
+        # Trials this short mislead, and would only take steps from the user's own settings.
+        if rungs and rungs[0][1] < budgeting.TELLING_STEPS and training and not (sizes.has_genes or sizes.founders):
+            rungs = []
         return cls(rungs, last, length, sizes.phi, has_control, spare - steps)
 
     @classmethod

@@ -21,6 +21,7 @@ from lightning_ga.worker.data.indexed import Indexed, is_indexed
 from lightning_ga.worker.isolation import seed_cpu
 
 MOST_UNSIZED_BATCHES = 10_000
+_SAMPLED = 32
 
 
 def examples_in(batch: Any) -> int:
@@ -51,7 +52,12 @@ class ScoringSet:
         return Feed(self._loader, self._count, self._read if cache is None else lambda: map(pickle.loads, cache))
 
     def sample(self, batches: int) -> Feed:
-        first = list(itertools.islice(self._read(), batches))
+        """The first batches for a trial, which are cut short where the loader has short ones anyway."""
+        indexed, indices = self._indexed, self._indices
+        is_cut = indexed and indexed.has_plain_batches and not indexed.batch_sampler.drop_last
+        first = list(
+            itertools.islice(self._read([each[:_SAMPLED] for each in indices[:batches]] if is_cut else None), batches)
+        )
         self.release()
         if not first:
             raise InputError(f"data: the {self._split} loader yields no batch.")
@@ -113,9 +119,13 @@ class ScoringSet:
         rows = np.asarray(rows) if indexed.in_memory else rows  # type: ignore[assignment]
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
-    def _read(self) -> Iterable[Any]:
+    def _read(self, indices: Any = None) -> Iterable[Any]:
         seed_cpu(self._seed)
-        return self._indexed.fetch(enumerate(self._indices, self._seed)) if self._indexed else self._read_stream()
+        return (
+            self._indexed.fetch(enumerate(indices or self._indices, self._seed))
+            if self._indexed
+            else self._read_stream()
+        )
 
     def _read_stream(self) -> Iterator[Any]:
         examples, unbounded = 0, self._subset is None and length(self._loader) is None
