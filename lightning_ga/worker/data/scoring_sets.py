@@ -21,7 +21,6 @@ from lightning_ga.worker.data.indexed import Indexed, is_indexed
 from lightning_ga.worker.isolation import seed_cpu
 
 MOST_UNSIZED_BATCHES = 10_000
-_SAMPLED = 32
 
 
 def examples_in(batch: Any) -> int:
@@ -34,11 +33,17 @@ def examples_in(batch: Any) -> int:
 class ScoringSet:
     """The batches of one loader, or of a fixed `subset` of its examples."""
 
-    def __init__(self, split: str, loader: Any, seed: int, subset: int | None, widen: int | None) -> None:
-        """`widen` joins that many batches and keeps the last short one; the built-in error depends on neither."""
+    def __init__(
+        self, split: str, loader: Any, seed: int, subset: int | None, widen: int | None, trial_size: int | None = None
+    ) -> None:
+        """`widen` joins that many batches and keeps the last short one; the built-in error depends on neither.
+
+        A trial's batches are cut to `trial_size`, which the module must be known to take.
+        """
         self._split, self._loader, self._seed, self._subset = split, loader, seed, subset
         self._indexed = Indexed(loader) if is_indexed(loader) else None
         self._indices = self._plan(self._indexed, widen) if self._indexed else []
+        self._trial_size = trial_size if self._indexed and self._indexed.has_plain_batches else None
         self._cache: list[bytes] | None = None
         self._count = len(self._indices) if self._indexed else None
 
@@ -52,12 +57,9 @@ class ScoringSet:
         return Feed(self._loader, self._count, self._read if cache is None else lambda: map(pickle.loads, cache))
 
     def sample(self, batches: int) -> Feed:
-        """The first batches for a trial, which are cut short where the loader has short ones anyway."""
-        indexed, indices = self._indexed, self._indices
-        is_cut = indexed and indexed.has_plain_batches and not indexed.batch_sampler.drop_last
-        first = list(
-            itertools.islice(self._read([each[:_SAMPLED] for each in indices[:batches]] if is_cut else None), batches)
-        )
+        """The first batches, for a trial."""
+        indices = [each[: self._trial_size] for each in self._indices[:batches]] if self._trial_size else None
+        first = list(itertools.islice(self._read(indices), batches))
         self.release()
         if not first:
             raise InputError(f"data: the {self._split} loader yields no batch.")

@@ -269,7 +269,8 @@ class Scorer:
             return None
         subset = None if split == "test" and sized else fitness.subset
         widen = eval_batch_multiplier if split == "train" and step is None else None
-        sets = map_loaders(lambda each: ScoringSet(split, each, derive(self.seed, split), subset, widen), loaders)
+        seed, size = derive(self.seed, split), getattr(self._data.loaders["train"], "batch_size", None)
+        sets = map_loaders(lambda each: ScoringSet(split, each, seed, subset, widen, size), loaders)
         return Pass(split, sets, step, counts_errors, deviates)
 
 
