@@ -6,4 +6,4 @@ data: {class_path: lightning_ga.zoo.MNIST, init_args: {batch_size: 32, val_size:
 method: {name: recommended, schedule: falling}
 # The subset only shortens the pass that records the training error.
 fitness: {metric: val_loss, split: val, subset: 5000}
-stop: {steps: 72000}
+stop: {steps: 40000}

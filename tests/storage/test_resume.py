@@ -188,6 +188,17 @@ def test_the_lines_of_a_run_of_format_3_go_on_to_their_end(capsys):
     assert "trained again" not in capsys.readouterr().err
 
 
+def test_a_round_of_a_run_of_format_4_goes_on_to_its_end():
+    """The fixture's lines are replayed ones, and it has an ensemble. It is never regenerated."""
+    shutil.copytree(ROOT / "tests/fixtures/format-4", "run")
+    old = lightning_ga.load("run")
+    x, y = lightning_ga.zoo.Digits().read()[1]
+    for module, result in ((old.best_module, old.result["best"]), (old.ensemble, old.result["ensemble"])):
+        assert int((module(x).argmax(1) != y).sum()) / len(y) == result["test_error"]
+    new = resume(stop={"generations": 9})
+    assert (new.result["stop_reason"], new.individuals.groupby("generation").steps.max().sum()) == ("finished", 164)
+
+
 def test_a_comparison_of_format_2_opens_whole_and_its_runs_resume():
     """The fixture holds a run of the default method and one of NEAT. It is never regenerated."""
     shutil.copytree(ROOT / "tests/fixtures/format-2", "old")
