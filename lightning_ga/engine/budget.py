@@ -100,7 +100,9 @@ class BudgetTracker:
         for job in jobs:
             if job.id in state.finished:
                 steps, work = steps + state.records[job.id].steps, work + self._work_of(state.records[job.id])
-            elif steps < (stop.steps or math.inf) and round(work) < (stop.work or math.inf):
+            elif (steps < (stop.steps or math.inf) and round(work) < (stop.work or math.inf)) or (
+                not job.phi and job.tuning.inherit == "weights" and jobs[0].tuning.inherit == "line"
+            ):  # The weights that lines start from are scored whatever those spend.
                 affordable[job.id] = job.phi
                 steps, work = steps + job.phi, work + job.phi + state.scoring_work
         return affordable

@@ -10,7 +10,7 @@ from lightning_ga.methods.weights import budgeting
 USUAL_PHI, USUAL_FOUNDERS, USUAL_LINES = 1000, 8, 2
 """Where no budget tells better."""
 _GENERATIONS_IN_A_TRAINING, _STEPS_FOR_A_SCORING = 20, 8
-_EPOCHS_TO_OVERFIT = 10
+_EPOCHS_TO_OVERFIT, _ROOM_FOR_A_SEARCH = 10, 1.3
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,9 @@ class Round:
             first, last = max(USUAL_FOUNDERS, sizes.population), max(1, sizes.population - has_control)
         steps = min(spare, max(steps, last * length))
         rungs = budgeting.rungs(max(last, sizes.founders or first), last, steps, length, left.per_job)
-        # Trials this short mislead, and would only take steps from the user's own settings.
-        if rungs and rungs[0][1] < budgeting.TELLING_STEPS and training and not (sizes.has_genes or sizes.founders):
+        # Trials this short mislead, and their steps would be missing from the user's own settings.
+        is_tight = is_first and training and not has_control and steps < _ROOM_FOR_A_SEARCH * last * length
+        if is_tight and rungs and rungs[0][1] < budgeting.TELLING_STEPS and not (sizes.has_genes or sizes.founders):
             rungs = []
         return cls(rungs, last, length, sizes.phi, has_control, spare - steps)
 

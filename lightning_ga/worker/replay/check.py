@@ -49,7 +49,7 @@ def try_replaying(worker: Worker, lanes: ReplayEvaluator, individuals: Sequence[
         raise Unsupported("its lines read a stream")
     seed, tuning = worker.config.seed, Tuning("line" if has_lines else "weights", length=TRIAL_LENGTH)
     first, second = (Job(id, derive(seed, "trial", id), 3, individuals[id], 0, tuning=tuning) for id in range(2))
-    fitted = worker.tuner.fit(first.weights, 1, first.seed, worker.feeds(first, 1)).module
+    fitted = worker.tuner.fit(first.weights, first.phi, first.seed, worker.feeds(first, first.phi)).module
     _check_fitted(fitted, lanes.way)
     parent = _replayed(lanes, first)  # Its second step is recorded.
     # Single steps in the same lane, one with inherited state. In a deep network, rounding grows too fast for more.

@@ -46,7 +46,8 @@ def line_of(table, id):
 
 def test_one_training_is_spent_on_halving_and_then_on_one_line_whose_rate_falls_to_nothing():
     spy = Spy()
-    run = planned(1, steps=900, method={"soup": 0}, executor={"name": "serial"}, **spy.settings(max_steps=900))
+    method = {"soup": 0, "genes": {"optimizer.lr": {"log": [1e-4, 1]}}}
+    run = planned(1, steps=900, method=method, executor={"name": "serial"}, **spy.settings(max_steps=900))
     table = run.individuals.query("phi > 0")
     widths = table.groupby("generation").size().tolist()
     assert (widths[:3], set(widths[3:])) == ([8, 4, 2], {1})
