@@ -24,7 +24,7 @@ from lightning_ga.methods.base import Context, Method
 from lightning_ga.methods.diversity import diversity
 from lightning_ga.storage.checkpoint import State
 
-# Measured on small networks: a replayed fine-tune's set-up in steps, and a whole run's time over that of its steps.
+# Estimates for small networks: a replayed fine-tune's set-up in steps, and a whole run's time over that of its steps.
 _JOB_WORK, _BESIDES_STEPS = 40, 1.3
 
 
@@ -181,10 +181,10 @@ class PopulationManager:
         if not isinstance(population, Population):
             raise RunError(f"The method returned a {type(population).__name__} and not a Population.")
         if all(each.diverged for each in population.members):
-            for each in (state.records[id].details for id in state.finished if state.records[id].status == "failed"):
+            if failed := [state.records[id].details for id in state.finished if state.records[id].status == "failed"]:
                 raise AllDiverged(
-                    f"No individual of generation {index} is left. The first failed with {each['failure']}\n"
-                    f"{each['_traceback']}"
+                    f"No individual of generation {index} is left. The first failed with {failed[0]['failure']}\n"
+                    f"{failed[0]['_traceback']}"
                 )
             raise AllDiverged(
                 f"Every individual of generation {index} diverged: its weights or fitness became NaN or infinite. "
